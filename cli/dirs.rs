@@ -1,0 +1,63 @@
+//! Where brake1 keeps things, and the locks that give a directory to one process.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt as _,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context as _;
+use brake1_scheduler::config::Config;
+use etcetera::{BaseStrategy as _, base_strategy::Xdg};
+
+use crate::args::Global;
+
+pub const DATABASE: &str = "brake1.db";
+
+pub fn load_config(global: &Global) -> anyhow::Result<Config> {
+    let from_env = || std::env::var_os("BRAKE1_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let users = || Xdg::new().ok().map(|xdg| xdg.config_dir().join("brake1/config.toml")).filter(|path| path.exists());
+    Config::load(global.config.clone().or_else(from_env).or_else(users).as_deref())
+}
+
+fn xdg() -> anyhow::Result<Xdg> {
+    Xdg::new().context("there is no home directory; set `data_dir` in the configuration")
+}
+
+pub fn data_dir(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
+    configured.map_or_else(|| Ok(xdg()?.data_dir().join("brake1")), |dir| Ok(dir.to_owned()))
+}
+
+pub fn cache_dir(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
+    configured.map_or_else(|| Ok(xdg()?.cache_dir().join("brake1")), |dir| Ok(dir.to_owned()))
+}
+
+/// This process's alone, until it drops this or dies.
+pub struct LockedDir {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl LockedDir {
+    /// None if another process has it.
+    pub fn try_take(path: &Path) -> anyhow::Result<Option<Self>> {
+        let take = || {
+            // It holds copies of the repositories under review.
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            let lock = File::create(path.join("lock"))?;
+            match lock.try_lock() {
+                Ok(()) => Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error),
+            }
+        };
+        take().with_context(|| format!("cannot write to {}", path.display()))
+    }
+
+    /// The first of `name-1`, `name-2`, ... that is free, so that processes can share a configuration and a machine.
+    pub fn first_free(parent: &Path, name: &str) -> anyhow::Result<Self> {
+        let mut taken =
+            (1..=1024).filter_map(|number| Self::try_take(&parent.join(format!("{name}-{number}"))).transpose());
+        taken.next().with_context(|| format!("every cache under {} is in use", parent.display()))?
+    }
+}

@@ -1,0 +1,216 @@
+//! Reviews of the local repository: the same scheduler and worker, in this process and on SQLite.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, bail, ensure};
+use brake1_common::{ids::ReviewId, link};
+use brake1_scheduler::{
+    config::Config,
+    forge::{Forge as _, LocalRepo, short_name},
+    handle::{Error, Handle},
+    offline::Offline,
+    planner::{Planner, PolicyFile, Wanted},
+    preview::{DryRun, PolicyInForce},
+    rules::{Actor, Move, Review, Role, Skip, State, Status},
+    store::{SqliteStore, Store},
+    writer::{Scope, Writer},
+};
+use brake1_worker::{Runner, Shutdown, Source, Workspace};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{Global, Which},
+    commands::Reviews,
+    dirs::{self, LockedDir},
+    follow::follow,
+    show,
+    signals::Signals,
+};
+
+/// Reading local refs is cheap, and the sooner a new commit is seen the less is spent on the old one.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const LOCK_TRIES: u32 = 40;
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
+
+pub struct Embedded {
+    config: Config,
+    repo: Arc<LocalRepo>,
+    planner: Arc<Planner>,
+}
+
+impl Embedded {
+    pub async fn open(global: &Global, trial_policy: Option<&Path>) -> anyhow::Result<Self> {
+        let mut config = dirs::load_config(global)?;
+        config.settings.watch_interval = config.settings.watch_interval.min(WATCH_INTERVAL);
+        let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
+        let read = |path: &Path| {
+            let name = path.display().to_string();
+            let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {name}"))?;
+            anyhow::Ok(PolicyFile { name, bytes })
+        };
+        let planner = Planner::new(config.clone(), repo.clone(), trial_policy.map(read).transpose()?)?;
+        Ok(Self { config, repo, planner: Arc::new(planner) })
+    }
+
+    /// Reading needs no lock, and leaves no file where there was none.
+    fn offline(&self) -> anyhow::Result<Offline> {
+        let path = self.repo.state_dir().join(dirs::DATABASE);
+        let store = if path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? };
+        Ok(Offline { planner: self.planner.clone(), store: Arc::new(store) })
+    }
+
+    async fn lock(&self) -> anyhow::Result<LockedDir> {
+        for _ in 0..LOCK_TRIES {
+            if let Some(dir) = LockedDir::try_take(&self.repo.state_dir())? {
+                return Ok(dir);
+            }
+            tokio::time::sleep(LOCK_RETRY_DELAY).await;
+        }
+        bail!("another `brake1 review` is running in this worktree; follow it with `brake1 status --wait`, or stop it")
+    }
+
+    /// The branch's lasting name, and its review if it has one.
+    async fn existing(&self, wanted: &Wanted) -> anyhow::Result<(String, Option<Review>)> {
+        let branch = self.repo.branch(&wanted.repo, wanted.head.as_deref()).await?;
+        let review = self.offline()?.store.review(&ReviewId::of(&wanted.repo, &branch)).await?;
+        Ok((branch, review))
+    }
+
+    async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
+        let is_current = self.repo.branch(LocalRepo::NAME, None).await.is_ok_and(|current| current == branch);
+        Ok(is_current && self.repo.has_uncommitted_work().await?)
+    }
+
+    /// Whoever forgot to commit must not take a skip for a review of their work.
+    async fn refuse_empty_skip(&self, status: Status) -> anyhow::Result<Status> {
+        if status.skipped == Some(Skip::EmptyDiff) && self.has_uncommitted_work_on(&status.branch).await? {
+            bail!("{}, and only commits are reviewed; commit your uncommitted changes first", status.reason);
+        }
+        Ok(status)
+    }
+
+    /// Runs scheduler and worker until the review needs someone, or until a signal.
+    async fn run(&self, scope: Scope, id: &ReviewId, no_wait: bool) -> anyhow::Result<Status> {
+        let dir = self.lock().await?;
+        let settings = &self.config.settings;
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
+        let workspace = Workspace::open(&dir.path, Source::Local(self.repo.repository().clone())).await?;
+        let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
+        let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
+        let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope).await?;
+
+        let (mut signals, shutdown, stop_writer) = (Signals::listen()?, Shutdown::default(), CancellationToken::new());
+        let work = async {
+            brake1_worker::serve(worker_link, runner, settings.lease, shutdown.clone()).await;
+            // The last reports are in, so this account is complete.
+            let status = handle.status(id).await;
+            stop_writer.cancel();
+            status
+        };
+        let steer = async {
+            let followed = tokio::select! {
+                followed = until_someone_is_needed(&handle, id, no_wait) => followed,
+                () = signals.next() => Ok(()),
+            };
+            shutdown.drain.cancel();
+            shutdown.interrupt.cancel();
+            followed
+        };
+        let schedule = async {
+            let (written, ()) = tokio::join!(writer.run(stop_writer.clone()), carrier);
+            written
+        };
+        let (status, followed, written) = tokio::join!(work, steer, schedule);
+        written.and(followed)?;
+        Ok(status?)
+    }
+}
+
+async fn until_someone_is_needed(handle: &Handle, id: &ReviewId, no_wait: bool) -> anyhow::Result<()> {
+    let hopeless = |status: &Status| status.pause.clone().filter(|stop| stop.cause.needs_the_operator());
+    let enough = |status: &Status| hopeless(status).is_some() || (no_wait && status.state == State::Paused);
+    let changed = async |status: &Status| Ok(handle.watch(id, &status.revision).await?);
+    match hopeless(&follow(handle.status(id).await?, enough, changed).await?) {
+        Some(stop) if stop.cause == brake1_common::answer::Cause::Auth => bail!("the credential was refused ({stop})"),
+        Some(stop) => bail!(stop.message),
+        None => Ok(()),
+    }
+}
+
+impl Reviews for Embedded {
+    async fn wanted(&self, which: &Which) -> anyhow::Result<Wanted> {
+        ensure!(
+            which.repo.is_none(),
+            "--repo needs --server; to use a repository on this machine, name it with -C DIR"
+        );
+        let head = match &which.review {
+            Some(id) => {
+                let review = self.offline()?.store.review(id).await?.ok_or_else(|| Error::NotFound(id.clone()))?;
+                Some(review.subject().branch.clone())
+            }
+            None => which.head.clone(),
+        };
+        Ok(Wanted { repo: LocalRepo::NAME.to_owned(), head, ..Wanted::default() })
+    }
+
+    async fn id(&self, which: &Which) -> anyhow::Result<ReviewId> {
+        if let Some(id) = &which.review {
+            return Ok(id.clone());
+        }
+        let (branch, review) = self.existing(&self.wanted(which).await?).await?;
+        let none = || {
+            format!("{} has no review; `brake1 review` starts one, and `brake1 list` shows others", short_name(&branch))
+        };
+        Ok(review.with_context(none)?.id().clone())
+    }
+
+    async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
+        let (branch, existing) = self.existing(wanted).await?;
+        let (subject, position) = self.planner.find(wanted, branch.clone(), existing.as_ref()).await?;
+        let (id, has_commits) = (subject.review_id(), position.baseline.head != position.baseline.base);
+        let warn = async {
+            if has_commits && self.has_uncommitted_work_on(&branch).await.unwrap_or(false) {
+                show::warning("there are uncommitted changes, and only commits are reviewed");
+            }
+        };
+        let scope = Scope::Review { subject, position, trial: self.planner.trial(wanted.no_apply) };
+        let ((), status) = tokio::join!(warn, self.run(scope, &id, no_wait));
+        self.refuse_empty_skip(status?).await
+    }
+
+    async fn status(&self, id: &ReviewId, wait: bool) -> anyhow::Result<Status> {
+        let offline = self.offline()?;
+        let mut status = offline.status(id).await?;
+        if wait {
+            // Only a running `review` moves it on, so without one there is nothing to wait for.
+            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&self.repo.state_dir()), Ok(None));
+            let changed = async |_: &Status| {
+                tokio::time::sleep(WATCH_INTERVAL / 2).await;
+                offline.status(id).await
+            };
+            follow(status, nobody_runs_it, changed).await?;
+            status = offline.status(id).await?;
+        }
+        self.refuse_empty_skip(status).await
+    }
+
+    async fn list(&self, with_closed: bool) -> anyhow::Result<Vec<Status>> {
+        self.offline()?.list(with_closed).await
+    }
+
+    async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
+        let _lock = self.lock().await?;
+        let (role, anonymous) = if as_human { (Role::Human, "human") } else { (Role::Author, "author") };
+        let name = self.repo.repository().text(&["config", "user.name"]).await.ok().filter(|name| !name.is_empty());
+        self.offline()?.make(id, made, &Actor { name: name.unwrap_or_else(|| anonymous.to_owned()), role }).await
+    }
+
+    async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {
+        let (branch, existing) = self.existing(wanted).await?;
+        self.planner.dry_run(wanted, branch, existing.as_ref()).await
+    }
+
+    async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce> {
+        self.planner.policy_in_force(wanted, self.existing(wanted).await?.1.as_ref()).await
+    }
+}

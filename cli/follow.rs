@@ -1,0 +1,19 @@
+//! Follows a review that is under way, showing its progress.
+
+use brake1_scheduler::rules::Status;
+
+use crate::show::Progress;
+
+/// Returns the first status that needs someone, or that `enough` accepts. `changed` waits for the one after.
+pub async fn follow(
+    mut status: Status,
+    enough: impl Fn(&Status) -> bool,
+    changed: impl AsyncFn(&Status) -> anyhow::Result<Status>,
+) -> anyhow::Result<Status> {
+    let mut progress = Progress::after(&status);
+    while status.state.is_under_way() && status.problem.is_none() && !enough(&status) {
+        progress.show(&status);
+        status = changed(&status).await?;
+    }
+    Ok(status)
+}

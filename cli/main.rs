@@ -1,0 +1,70 @@
+//! The `brake1` binary: arguments, wiring and terminal output.
+
+mod args;
+mod client;
+mod commands;
+mod demo;
+mod dirs;
+mod embedded;
+mod follow;
+mod init;
+mod services;
+mod show;
+mod signals;
+
+use std::{io::IsTerminal as _, process::ExitCode};
+
+use clap::Parser as _;
+use tracing_subscriber::EnvFilter;
+
+use crate::args::{Cli, Command};
+
+const ERROR: u8 = 2;
+
+fn main() -> ExitCode {
+    if let Some(code) = brake1_worker::supervisor::run_if_asked() {
+        return code;
+    }
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => {
+            if usage.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+                let message = usage.to_string();
+                show::error_json(message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "));
+            }
+            usage.exit()
+        }
+    };
+    let json = cli.global.json;
+    match run(cli) {
+        Ok(code) => ExitCode::from(code),
+        Err(error) => {
+            let message = format!("{error:#}");
+            show::error(&message);
+            if json {
+                show::error_json(&message);
+            }
+            ExitCode::from(ERROR)
+        }
+    }
+}
+
+fn run(Cli { global, command }: Cli) -> anyhow::Result<u8> {
+    let is_service = matches!(command, Command::Scheduler | Command::Worker { .. } | Command::Serve { .. });
+    let default_filter = if is_service { "brake1=info" } else { "brake1=warn" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(std::env::var("BRAKE1_LOG").as_deref().unwrap_or(default_filter)))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Demo => demo::run(global.json).await,
+            command => commands::run(&global, command).await,
+        }
+    });
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    result
+}

@@ -1,0 +1,189 @@
+//! The long-running commands: `scheduler`, `worker` and `serve`.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Context as _;
+use axum::{Router, routing::get};
+use brake1_common::{
+    amqp::Broker,
+    git::Mirrors,
+    link::{self, SchedulerLink, WorkerLink},
+    telemetry::Metrics,
+};
+use brake1_scheduler::{
+    api::{self, Tokens},
+    config::Config,
+    forge::RemoteRepos,
+    planner::Planner,
+    store::{RedisStore, SqliteStore, Store},
+    writer::{Scope, Writer},
+};
+use brake1_worker::{Runner, Shutdown, Source, Workspace};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::Global,
+    dirs::{self, LockedDir},
+    signals::Signals,
+};
+
+pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
+    let (config, mut signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
+    let lease = config.settings.lease;
+    let (link, carrier) = broker(&config)?.link_scheduler(config.settings.pools.keys().cloned().collect()).await?;
+    let mut store = RedisStore::connect(&config.store.url("Redis")?, &config.store.prefix, lease).await?;
+    for gap in store.durability_gaps().await {
+        tracing::warn!("{gap}, or a crash of Redis can lose verdicts that were paid for");
+    }
+    let front = Front::bind(&config).await?;
+    let cache = LockedDir::first_free(&dirs::cache_dir(config.scheduler.data_dir.as_deref())?, "scheduler")?;
+    tokio::select! {
+        acquired = store.acquire_lease() => acquired?,
+        () = signals.next() => return Ok(()),
+    }
+
+    let (stop, mirrors) = (CancellationToken::new(), Arc::new(Mirrors::new(cache.path.join("repos"))));
+    let schedule = front.run(&config, mirrors, Arc::new(store.clone()), link, Scope::Fleet, metrics, stop.clone());
+    let stop_at_signal = async {
+        signals.next().await;
+        stop.cancel();
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        (result, ()) = async { tokio::join!(schedule, carrier) } => result,
+        fenced = store.keep_lease() => Err(fenced.into()),
+        never = stop_at_signal => never,
+    };
+    store.release_lease().await;
+    result
+}
+
+pub async fn worker(global: &Global, concurrency: usize) -> anyhow::Result<()> {
+    let (config, signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
+    let (link, carrier) =
+        broker(&config)?.link_worker(config.settings.pools.keys().cloned().collect(), concurrency).await?;
+    let cache = LockedDir::first_free(&dirs::cache_dir(config.worker.data_dir.as_deref())?, "worker")?;
+    let runner = runner(&config, &cache, Arc::new(Mirrors::new(cache.path.join("repos")))).await?;
+    let listener =
+        bind(config.worker.listen, "worker metrics", "`listen` under [worker], where port 0 picks one").await?;
+    let routes = metrics.routes().route("/healthz", get(async || "ok\n"));
+
+    let mut carrier = tokio::spawn(carrier);
+    tokio::select! {
+        () = work(link, runner, &config, signals) => {}
+        served = axum::serve(listener, routes).into_future() => served?,
+        () = metrics.upkeep() => {}
+        carried = &mut carrier => return carried.context("the link to RabbitMQ failed"),
+    }
+    // It ends by itself once the last messages are confirmed, unless the broker is away.
+    tokio::time::timeout(std::time::Duration::from_secs(2), carrier).await.ok();
+    Ok(())
+}
+
+pub async fn serve(global: &Global, concurrency: Option<usize>) -> anyhow::Result<()> {
+    let (config, signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
+    let path = dirs::data_dir(config.scheduler.data_dir.as_deref())?;
+    let in_use = || format!("another `brake1 serve` uses {}; stop it, or set another `data_dir`", path.display());
+    let dir = LockedDir::try_take(&path)?.with_context(in_use)?;
+    let store = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
+    let mirrors = Arc::new(Mirrors::new(dir.path.join("repos")));
+    let runner = runner(&config, &dir, mirrors.clone()).await?;
+    let front = Front::bind(&config).await?;
+
+    let (scheduler_link, worker_link, carrier) = link::in_process(concurrency.unwrap_or(config.settings.concurrency()));
+    let stop = CancellationToken::new();
+    let schedule = front.run(&config, mirrors, store, scheduler_link, Scope::Server, metrics, stop.clone());
+    let work_then_stop = async {
+        tokio::join!(carrier, async {
+            work(worker_link, runner, &config, signals).await;
+            stop.cancel();
+        });
+        Ok(())
+    };
+    tokio::try_join!(schedule, work_then_stop).map(drop)
+}
+
+fn broker(config: &Config) -> anyhow::Result<Broker> {
+    Broker::new(&config.queue.url("RabbitMQ")?, &config.queue.prefix, config.settings.lease)
+}
+
+async fn runner(config: &Config, cache: &LockedDir, mirrors: Arc<Mirrors>) -> anyhow::Result<Runner> {
+    let workspace = Workspace::open(&cache.path, Source::Remote(mirrors)).await?;
+    let runner = Runner::new(workspace, &config.settings.pools, &config.dir);
+    runner.check_pools()?;
+    Ok(runner)
+}
+
+/// The first signal drains the worker, and a second stops its jobs too.
+async fn work(link: WorkerLink, runner: Runner, config: &Config, mut signals: Signals) {
+    let shutdown = Shutdown::default();
+    let listen = async {
+        signals.next().await;
+        tracing::info!("draining: running jobs will finish, unless a second signal stops them");
+        shutdown.drain.cancel();
+        signals.next().await;
+        shutdown.interrupt.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = brake1_worker::serve(link, runner, config.settings.lease, shutdown.clone()) => {}
+        () = listen => {}
+    }
+}
+
+async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change {key}"))?;
+    tracing::info!("{what} on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
+
+/// The scheduler's HTTP side, bound early so that a bad address or token is told before anything runs.
+struct Front {
+    tokens: Tokens,
+    api: TcpListener,
+    metrics: TcpListener,
+}
+
+impl Front {
+    async fn bind(config: &Config) -> anyhow::Result<Self> {
+        let scheduler = &config.scheduler;
+        if scheduler.tokens.is_empty() || scheduler.repos.is_empty() {
+            tracing::warn!("nothing can be reviewed until [scheduler] has both `tokens` and `repos`");
+        }
+        for (name, pool) in config.settings.pools.iter().filter(|(_, pool)| pool.price_is_assumed) {
+            tracing::warn!(
+                "{} has no known price, so the pool `{name}` is billed as the dearest of its class; set `price`",
+                pool.model
+            );
+        }
+        Ok(Self {
+            tokens: Tokens::from_env(&scheduler.tokens)?,
+            api: bind(scheduler.listen, "API", "`listen` under [scheduler]").await?,
+            metrics: bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?,
+        })
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "this is where the parts are put together")]
+    async fn run(
+        self,
+        config: &Config,
+        mirrors: Arc<Mirrors>,
+        store: Arc<dyn Store>,
+        link: SchedulerLink,
+        scope: Scope,
+        metrics: Metrics,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let planner = Planner::new(config.clone(), Arc::new(RemoteRepos::new(&config.scheduler, mirrors)), None)?;
+        let (writer, handle) = Writer::load(Arc::new(planner), store, link, scope).await?;
+        let serve = |listener, routes: Router| axum::serve(listener, routes).into_future();
+        tokio::select! {
+            written = tokio::spawn(writer.run(stop)) => written?,
+            served = serve(self.api, api::routes(handle, self.tokens)) => Ok(served?),
+            served = serve(self.metrics, metrics.routes()) => Ok(served?),
+            () = metrics.clone().upkeep() => Ok(()),
+        }
+    }
+}

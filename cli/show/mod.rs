@@ -1,0 +1,78 @@
+//! Terminal output. Whatever a change, a model or a server wrote goes through `visible`, so it stays text.
+
+mod findings;
+mod next;
+mod preview;
+mod progress;
+mod status;
+mod table;
+
+use std::io::{self, Write as _};
+
+use brake1_common::text::{join, visible};
+use brake1_scheduler::api::ErrorBody;
+use console::style;
+use serde::Serialize;
+
+pub use self::{
+    next::Invocation,
+    preview::{dry_run, policy},
+    progress::Progress,
+    status::{Detail, list, status},
+};
+use crate::args::Global;
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+fn print_aside(text: &str) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+pub fn result<T: Serialize>(global: &Global, value: &T, in_words: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+    if !global.is_quiet {
+        print(&if global.json { serde_json::to_string_pretty(value)? + "\n" } else { in_words(value) })?;
+    }
+    Ok(())
+}
+
+/// The demo's story, which JSON leaves out.
+pub fn narrate(json: bool, text: &str) {
+    if !json {
+        print(text).ok();
+    }
+}
+
+pub fn error(message: &str) {
+    print_aside(&format!("{} {}", style("error:").red().bold().for_stderr(), visible(message)));
+}
+
+pub fn error_json(message: &str) {
+    print(&format!("{}\n", serde_json::json!(ErrorBody { error: message.to_owned() }))).ok();
+}
+
+pub fn warning(message: &str) {
+    print_aside(&format!("{} {}", style("warning:").yellow().bold().for_stderr(), visible(message)));
+}
+
+fn visible_lines(text: &str) -> String {
+    join(text.lines().map(visible), "\n")
+}
+
+/// The name that a value has in JSON, as words.
+fn words(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().replace('_', " ")
+}
+
+fn thousands(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+fn local_time(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+}

@@ -1,0 +1,51 @@
+//! Completes the command to run next, so that it can be pasted as it is.
+
+use std::path::Path;
+
+use brake1_scheduler::rules::Status;
+
+use crate::args::{Global, ReviewArgs, Which};
+
+/// How the current command was called.
+pub struct Invocation<'a> {
+    pub global: &'a Global,
+    pub which: &'a Which,
+    pub review: Option<&'a ReviewArgs>,
+}
+
+impl Invocation<'_> {
+    pub fn complete_next(&self, status: &mut Status) {
+        status.next = status.next.as_ref().map(|command| self.complete(command, status));
+    }
+
+    pub fn complete(&self, command: &str, status: &Status) -> String {
+        let (global, mut command) = (self.global, command.to_owned());
+        let repeated = self.review.filter(|_| command == "brake1 review");
+        let mut add = |flag: &str, value: Option<&str>| {
+            for word in [flag].into_iter().chain(value) {
+                command.extend([" ", &shlex::try_quote(word).unwrap_or_default()]);
+            }
+        };
+        if status.state.needs_human() && global.server.is_none() {
+            add("--as-human", None);
+        }
+        // Without these, the next command would ask other questions, and the verdicts in hand would not count.
+        if repeated.is_some_and(|args| args.no_apply) {
+            add("--no-apply", None);
+        }
+        let policy = repeated.and_then(|args| args.terms.policy.as_deref());
+        let config = global.config.as_deref().filter(|_| !global.is_demo);
+        for (flag, path) in [("--policy", policy), ("--config", config), ("-C", global.dir.as_deref())] {
+            if let Some(path) = path.map(Path::to_string_lossy) {
+                add(flag, Some(&path));
+            }
+        }
+        if let Some(server) = &global.server {
+            add("--server", Some(server));
+        }
+        if global.server.is_some() || self.which.review.is_some() || self.which.head.is_some() {
+            add("--review", Some(status.id.as_str()));
+        }
+        command
+    }
+}

@@ -1,0 +1,90 @@
+//! What a review is doing, on standard error: a live line for each slot on a terminal, and otherwise only the news.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use brake1_common::text::visible;
+use brake1_scheduler::rules::{JobPhase, JobStatus, State, Status};
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{
+    local_time, print_aside,
+    status::{job_name, job_state},
+    thousands,
+};
+
+const SPIN: Duration = Duration::from_millis(100);
+
+pub struct Progress {
+    display: MultiProgress,
+    lines: Vec<ProgressBar>,
+    /// For each job, whether its stop has been told.
+    told: Vec<bool>,
+    told_pause: Option<String>,
+}
+
+impl Progress {
+    /// What had happened by `status` is not news.
+    pub fn after(status: &Status) -> Self {
+        let told = status.jobs.iter().map(|job| job.stop.is_some()).collect();
+        Self { display: MultiProgress::new(), lines: Vec::new(), told, told_pause: None }
+    }
+
+    pub fn show(&mut self, status: &Status) {
+        self.told.resize(status.jobs.len(), false);
+        for (job, told) in status.jobs.iter().zip(&mut self.told).filter(|(job, told)| job.stop.is_some() && !**told) {
+            *told = true;
+            self.display.suspend(|| print_aside(&format!("{}: {}", job_name(job), job_state(job))));
+        }
+        let until = status.resume_at.map(|at| format!("; going on at {}", local_time(at))).unwrap_or_default();
+        let headline = visible(&format!("{}{until}", status.reason));
+        if self.display.is_hidden() {
+            if status.state == State::Paused && self.told_pause.as_ref() != Some(&headline) {
+                print_aside(self.told_pause.insert(headline));
+            }
+            return;
+        }
+
+        // Of each slot, its latest job.
+        let round = status.jobs.last().map_or(0, |job| job.round);
+        let slots: BTreeMap<_, _> = status
+            .jobs
+            .iter()
+            .filter(|job| job.round == round)
+            .map(|job| (job.slot.unwrap_or(u32::MAX), job))
+            .collect();
+        let cost = status.usage.cost();
+        let headline = (style(format!("{headline} ({cost} so far)")).bold().for_stderr().to_string(), false);
+        self.draw([headline].into_iter().chain(slots.into_values().map(slot_line)).collect());
+    }
+
+    fn draw(&mut self, lines: Vec<(String, bool)>) {
+        self.lines.drain(lines.len().min(self.lines.len())..).for_each(|line| line.finish_and_clear());
+        self.lines.resize_with(lines.len(), || self.display.add(ProgressBar::new_spinner()));
+        for (line, (text, is_running)) in self.lines.iter().zip(lines) {
+            let template = if is_running { "  {spinner:.cyan} {wide_msg}" } else { "{wide_msg}" };
+            line.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            line.set_message(text);
+            line.enable_steady_tick(SPIN);
+        }
+    }
+}
+
+/// The text, and whether it goes behind a spinner.
+fn slot_line(job: &JobStatus) -> (String, bool) {
+    let spend = job.usage.map(|spend| format!("  {} tokens, {}", thousands(spend.tokens()), spend.cost()));
+    let text = format!("{}  {}{}", job_name(job), job_state(job), style(spend.unwrap_or_default()).dim().for_stderr());
+    let mark = match job.state {
+        JobPhase::Running => return (text, true),
+        JobPhase::Verdict => style("✓").green(),
+        JobPhase::Stopped => style("✗").red(),
+        JobPhase::Waiting | JobPhase::Cancelled => style("·").dim(),
+    };
+    (format!("  {} {text}", mark.for_stderr()), false)
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.draw(Vec::new());
+    }
+}

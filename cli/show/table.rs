@@ -1,0 +1,17 @@
+//! Plain columns, which suit a pipe as well as a terminal.
+
+use console::{Alignment, measure_text_width, pad_str};
+
+/// The columns whose numbers are in `numeric` are set to the right.
+pub fn table<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: [_; N] = std::array::from_fn(|column| {
+            let alignment = if numeric.contains(&column) { Alignment::Right } else { Alignment::Left };
+            pad_str(&row[column], widths[column], alignment, None)
+        });
+        format!("{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}

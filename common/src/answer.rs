@@ -1,0 +1,132 @@
+//! What comes back from an evaluator: an answer, or a stop with its cause.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ids::FindingId, text};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AxisAnswer {
+    pub id: String,
+    /// What was read.
+    pub basis: String,
+    pub findings: Vec<Raised>,
+}
+
+/// One evaluator's finding, after its quote was looked up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Raised {
+    pub path: String,
+    pub line: u32,
+    pub last_line: u32,
+    pub quote: String,
+    pub reason: String,
+    pub found: Found,
+}
+
+/// Where a quote turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Found {
+    AtHead,
+    AtBase,
+    Nowhere,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recurrence {
+    pub finding: FindingId,
+    pub repeats: FindingId,
+}
+
+/// How a job ended, in its worker's words. The scheduler decides whether an answer is a verdict.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Axes(Vec<AxisAnswer>),
+    Recurrences(Vec<Recurrence>),
+    Stopped(Stop),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub cause: Cause,
+    pub message: String,
+    /// How long the provider asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl Stop {
+    const MAX_MESSAGE_BYTES: usize = 600;
+
+    pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
+        Self { cause, message: message.to_string(), retry_after: None }
+    }
+
+    /// A message is a line in a status, so a program's whole standard error does not belong in it.
+    pub fn shortened(self) -> Self {
+        let one_line = text::join(self.message.split_whitespace(), " ");
+        Self { message: text::shorten(&one_line, Self::MAX_MESSAGE_BYTES), ..self }
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.cause.name().replace('_', " ");
+        if self.message.is_empty() { f.write_str(&cause) } else { write!(f, "{cause}: {}", self.message) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    RateLimit,
+    SpendLimit,
+    Overloaded,
+    Auth,
+    /// The pool's program is missing or too old, or the provider does not offer its model.
+    Misconfigured,
+    /// The job reached its allowance.
+    Budget,
+    Timeout,
+    Crash,
+    InvalidAnswer,
+    LowerModel,
+    Checkout,
+    WorkerLost,
+    /// brake1 itself was told to stop, which says nothing about the job.
+    Interrupted,
+    Other,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RateLimit => "rate_limit",
+            Self::SpendLimit => "spend_limit",
+            Self::Overloaded => "overloaded",
+            Self::Auth => "auth",
+            Self::Misconfigured => "misconfigured",
+            Self::Budget => "budget",
+            Self::Timeout => "timeout",
+            Self::Crash => "crash",
+            Self::InvalidAnswer => "invalid_answer",
+            Self::LowerModel => "lower_model",
+            Self::Checkout => "checkout",
+            Self::WorkerLost => "worker_lost",
+            Self::Interrupted => "interrupted",
+            Self::Other => "other",
+        }
+    }
+
+    /// Any other job of the pool would have met the same.
+    pub fn is_the_pools(self) -> bool {
+        matches!(self, Self::RateLimit | Self::SpendLimit | Self::Overloaded) || self.needs_the_operator()
+    }
+
+    /// Waiting will not mend it.
+    pub fn needs_the_operator(self) -> bool {
+        matches!(self, Self::Auth | Self::Misconfigured)
+    }
+}

@@ -1,0 +1,90 @@
+//! Which files a tree holds, and which a change touches.
+
+use anyhow::{Context as _, bail};
+use bstr::ByteSlice as _;
+use serde::{Deserialize, Serialize};
+
+use super::Git;
+use crate::{ids::Sha, instrument::Baseline};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    File,
+    Executable,
+    Symlink,
+    Submodule,
+}
+
+/// One version of one file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// For showing and matching. Content is read by `sha`, so a name that is not UTF-8 loses nothing else.
+    pub path: String,
+    pub mode: Mode,
+    pub sha: Sha,
+}
+
+/// At least one side is there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedFile {
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+}
+
+impl ChangedFile {
+    /// Its name at the head, or the one that it had if the change deletes it.
+    pub fn path(&self) -> &str {
+        self.after.as_ref().or(self.before.as_ref()).map_or("", |entry| &entry.path)
+    }
+
+    /// Both names of a renamed file.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.before.iter().chain(&self.after).map(|entry| entry.path.as_str())
+    }
+}
+
+fn entry(mode: &str, sha: &str, path: &[u8]) -> anyhow::Result<Option<Entry>> {
+    let mode = match mode {
+        "000000" => return Ok(None),
+        "120000" => Mode::Symlink,
+        "160000" => Mode::Submodule,
+        "100755" => Mode::Executable,
+        _ => Mode::File,
+    };
+    Ok(Some(Entry { path: path.to_str_lossy().into_owned(), mode, sha: sha.parse()? }))
+}
+
+impl Git {
+    pub async fn changed_files(&self, baseline: &Baseline) -> anyhow::Result<Vec<ChangedFile>> {
+        let (base, head) = (baseline.base.as_str(), baseline.head.as_str());
+        // The repository's own settings could otherwise leave out a submodule or move the rename limit.
+        let options = ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "-M", "-l1000", "--ignore-submodules=none"];
+        let output = self.run(&[&options[..], &[base, head]].concat()).await?;
+        let mut fields = output.split_str("\0");
+        let mut files = Vec::new();
+        while let Some(header) = fields.next().and_then(|field| field.strip_prefix(b":")) {
+            let header: Vec<_> = header.to_str()?.split(' ').collect();
+            let [old_mode, new_mode, old_sha, new_sha, status] = header[..] else {
+                bail!("git diff-tree printed {header:?}");
+            };
+            let old_path = fields.next().context("git diff-tree printed no path")?;
+            let new_path = if status.starts_with('R') { fields.next().unwrap_or(old_path) } else { old_path };
+            let (before, after) = (entry(old_mode, old_sha, old_path)?, entry(new_mode, new_sha, new_path)?);
+            files.push(ChangedFile { before, after });
+        }
+        Ok(files)
+    }
+
+    /// Every file of a commit.
+    pub async fn files(&self, commit: &Sha) -> anyhow::Result<Vec<Entry>> {
+        let output = self.run(&["ls-tree", "-r", "-z", "--full-tree", commit.as_str()]).await?;
+        let mut entries = Vec::new();
+        for (header, path) in output.split_str("\0").filter_map(|line| line.split_once_str("\t")) {
+            let mut header = header.to_str()?.split(' ');
+            let (mode, sha) = header.next().zip(header.nth(1)).context("git ls-tree printed no object name")?;
+            entries.extend(entry(mode, sha, path)?);
+        }
+        Ok(entries)
+    }
+}

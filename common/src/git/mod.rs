@@ -1,0 +1,126 @@
+//! The `git` program, used only through plumbing whose output no setting or attribute can bend.
+
+mod change;
+mod mirror;
+mod objects;
+mod patch;
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Output, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context as _, bail};
+use tokio::process::Command;
+
+pub use self::{
+    change::{ChangedFile, Entry, Mode},
+    mirror::Mirrors,
+    objects::{Blob, Objects},
+    patch::Patch,
+};
+use crate::ids::Sha;
+
+/// Long enough for the first fetch of a very large repository.
+const DEADLINE: Duration = Duration::from_mins(30);
+
+/// Git sets these for its hooks, and they would point a command at the wrong repository or history.
+const REPOSITORY_VARIABLES: [&str; 9] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+    "GIT_SHALLOW_FILE",
+];
+
+#[derive(Clone, Debug)]
+pub struct Git {
+    dir: PathBuf,
+    is_git_dir: bool,
+    sealed: bool,
+}
+
+impl Git {
+    /// The repository that `dir` is in. It keeps the user's configuration, which says whom to trust.
+    pub fn discover(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), is_git_dir: false, sealed: false }
+    }
+
+    /// A bare repository of brake1's own. It keeps the operator's configuration, which holds credentials and proxies.
+    fn bare(dir: PathBuf) -> Self {
+        Self { dir, is_git_dir: true, sealed: false }
+    }
+
+    /// A work tree of brake1's own, with the user's and the system's configuration shut out.
+    pub fn sealed(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), is_git_dir: false, sealed: true }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    fn command<S: AsRef<OsStr>>(&self, args: &[S]) -> Command {
+        let mut command = Command::new("git");
+        for name in REPOSITORY_VARIABLES {
+            command.env_remove(name);
+        }
+        if self.sealed {
+            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+            command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1");
+        }
+        command.arg("-C").arg(&self.dir).args(self.is_git_dir.then_some("--git-dir=."));
+        command
+            .args(["--no-replace-objects", "--no-optional-locks"])
+            .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"])
+            .args(args)
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_GRAFT_FILE", "/dev/null/none"), ("LC_ALL", "C")])
+            .stdin(Stdio::null())
+            // Out of reach of the terminal's Ctrl-C, which would otherwise look like a failure of git.
+            .process_group(0)
+            .kill_on_drop(true);
+        command
+    }
+
+    /// For callers to whom a failure means something.
+    pub async fn try_run<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<Output> {
+        let output = tokio::time::timeout(DEADLINE, self.command(args).output()).await;
+        output.context("git did not finish in 30 minutes")?.context("cannot run git; install it and put it on the PATH")
+    }
+
+    pub async fn run<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<Vec<u8>> {
+        let output = self.try_run(args).await?;
+        if !output.status.success() {
+            let verb = args.first().map(|verb| verb.as_ref().to_string_lossy()).unwrap_or_default();
+            bail!("git {verb} failed: {}", complaint(&output));
+        }
+        Ok(output.stdout)
+    }
+
+    pub async fn text<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(args).await?).trim_end().to_owned())
+    }
+
+    /// None when the histories that are here do not meet.
+    pub async fn merge_base(&self, one: &Sha, other: &Sha) -> anyhow::Result<Option<Sha>> {
+        let output = self.try_run(&["merge-base", one.as_str(), other.as_str()]).await?;
+        match output.status.code() {
+            Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().parse()?)),
+            Some(1) => Ok(None),
+            _ => bail!("git merge-base failed: {}", complaint(&output)),
+        }
+    }
+}
+
+/// What git said, on one line.
+pub fn complaint(output: &Output) -> String {
+    let said = String::from_utf8_lossy(&output.stderr);
+    let lines = said.lines().map(|line| line.trim().trim_start_matches("fatal: ").trim_start_matches("error: "));
+    crate::text::join(lines.filter(|line| !line.is_empty()).take(6), " ")
+}

@@ -1,0 +1,81 @@
+//! Reads many objects through one git process.
+
+use std::{process::Stdio, time::Duration};
+
+use anyhow::{Context as _, bail};
+use tokio::{
+    io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader},
+    process::{Child, ChildStdin, ChildStdout},
+};
+
+use super::Git;
+use crate::ids::Sha;
+
+/// A partial clone may have to fetch the object first.
+const DEADLINE: Duration = Duration::from_mins(5);
+
+pub struct Objects {
+    _git: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+pub enum Blob {
+    Bytes(Vec<u8>),
+    /// Over the caller's limit, and not kept.
+    TooBig {
+        size: u64,
+    },
+}
+
+impl Git {
+    pub fn objects(&self) -> anyhow::Result<Objects> {
+        let mut command = self.command(&["cat-file", "--batch"]);
+        let mut git = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn())
+            .context("cannot run git; install it and put it on the PATH")?;
+        let (requests, replies) = git.stdin.take().zip(git.stdout.take()).context("git has no pipes")?;
+        Ok(Objects { _git: git, requests, replies: BufReader::with_capacity(1 << 16, replies) })
+    }
+}
+
+impl Objects {
+    pub async fn blob(&mut self, sha: &Sha, max_bytes: u64) -> anyhow::Result<Blob> {
+        let found = self.read(sha.as_str(), max_bytes).await?;
+        Ok(found.with_context(|| format!("the repository lacks the object {sha}; fetch it again, whole"))?.1)
+    }
+
+    /// The file at `path` in a commit. None if there is none, or it is a directory or a submodule.
+    pub async fn file(&mut self, commit: &Sha, path: &str, max_bytes: u64) -> anyhow::Result<Option<Blob>> {
+        // Git would read the first as a second request, and dies of a path that climbs out of the tree.
+        if path.contains(['\n', '\r', '\0']) || path.split('/').any(|part| matches!(part, "." | "..")) {
+            return Ok(None);
+        }
+        let found = self.read(&format!("{commit}:{path}"), max_bytes).await?;
+        Ok(found.filter(|(kind, _)| kind == "blob").map(|(_, blob)| blob))
+    }
+
+    async fn read(&mut self, name: &str, max_bytes: u64) -> anyhow::Result<Option<(String, Blob)>> {
+        let exchange = async {
+            self.requests.write_all(format!("{name}\n").as_bytes()).await?;
+            let mut header = String::new();
+            self.replies.read_line(&mut header).await?;
+            if header.ends_with(" missing\n") || header.ends_with(" submodule\n") {
+                return Ok(None);
+            }
+            let [_, kind, size] = header.split_whitespace().collect::<Vec<_>>()[..] else { bail!("git stopped") };
+            let size: u64 = size.parse()?;
+            let blob = if size > max_bytes {
+                tokio::io::copy_buf(&mut (&mut self.replies).take(size), &mut tokio::io::sink()).await?;
+                Blob::TooBig { size }
+            } else {
+                let mut bytes = vec![0; usize::try_from(size)?];
+                self.replies.read_exact(&mut bytes).await?;
+                Blob::Bytes(bytes)
+            };
+            self.replies.read_u8().await?;
+            Ok(Some((kind.to_owned(), blob)))
+        };
+        let result = tokio::time::timeout(DEADLINE, exchange).await;
+        result.map_err(anyhow::Error::from).flatten().with_context(|| format!("cannot read {name} from git"))
+    }
+}

@@ -1,0 +1,84 @@
+//! All that an evaluator is asked. Every slot that shares a digest gets the same bytes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    git::ChangedFile,
+    ids::{AxisId, Digest, FindingId, Sha},
+};
+
+/// The head with its merge base.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub head: Sha,
+    pub base: Sha,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instrument {
+    /// The repository's standing instructions.
+    pub context: String,
+    pub prompt: String,
+    pub axes: Vec<AxisId>,
+    /// Files that the prompt names and that the evaluator reads when it needs them.
+    pub attachments: Vec<Attachment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// A plain file name, chosen by brake1.
+    pub name: String,
+    pub content: AttachedContent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttachedContent {
+    Text(String),
+    /// Too big for a message, so the worker draws it up from its own git cache.
+    Patch(ChangedFile),
+}
+
+impl Instrument {
+    pub fn digest(&self) -> Digest {
+        let axes = self.axes.iter().map(AxisId::as_str);
+        let attachments = self.attachments.iter().flat_map(|attachment| match &attachment.content {
+            AttachedContent::Text(text) => [attachment.name.as_str(), text],
+            // The prompt names the baseline and the file, which fix the patch.
+            AttachedContent::Patch(_) => [attachment.name.as_str(), ""],
+        });
+        Digest::of([self.context.as_str(), &self.prompt].into_iter().chain(axes).chain(attachments))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Accept,
+    Reject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ruling {
+    pub decision: Decision,
+    pub reason: Option<String>,
+    pub by: String,
+}
+
+/// A finding as people, `status --json` and evaluators see it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub id: FindingId,
+    pub round: u32,
+    pub axis: String,
+    pub path: String,
+    pub line: u32,
+    pub quote: String,
+    pub reasons: Vec<String>,
+    pub raised_by: usize,
+    pub verified: bool,
+    /// The quote is text that the change removes, and `line` counts in the base version.
+    pub removed: bool,
+    pub repeats: Option<FindingId>,
+    pub ruling: Option<Ruling>,
+}

@@ -1,0 +1,14 @@
+//! What the scheduler and the workers both speak.
+
+pub mod amqp;
+pub mod answer;
+pub mod git;
+pub mod ids;
+pub mod instrument;
+pub mod link;
+pub mod models;
+pub mod pool;
+pub mod telemetry;
+pub mod text;
+pub mod usage;
+pub mod wire;

@@ -1,0 +1,129 @@
+//! The channels between scheduler and worker. AMQP carries them in a fleet; embedded, they are joined directly.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::{
+    ids::{JobId, PoolName, WorkerId},
+    wire::{ToScheduler, ToWorker},
+};
+
+/// Every sender repeats what goes unanswered, so a full channel drops a message instead of holding anyone up.
+const CAPACITY: usize = 4096;
+
+pub struct Inbound {
+    pub message: ToScheduler,
+    pub receipt: Receipt,
+}
+
+/// Tells the broker that a message has been dealt with. Dropped unused, it leaves the message to come again.
+#[derive(Default)]
+pub struct Receipt(pub(crate) Option<lapin::Acker>);
+
+impl Receipt {
+    pub async fn acknowledge(self) {
+        if let Some(acker) = self.0 {
+            // On a dead channel the broker redelivers, and a repeat is harmless.
+            acker.ack(Default::default()).await.ok();
+        }
+    }
+}
+
+pub enum Outbound {
+    Job { pool: PoolName, job: JobId },
+    Reply(ToWorker),
+    Echo(ToScheduler),
+}
+
+/// A queued job, with the free place that it would run in.
+pub struct Offer {
+    pub job: JobId,
+    pub place: OwnedSemaphorePermit,
+    /// Dropped once the scheduler has answered the claim.
+    pub unanswered: oneshot::Sender<()>,
+}
+
+pub struct SchedulerLink {
+    pub inbox: mpsc::Receiver<Inbound>,
+    pub outbox: mpsc::Sender<Outbound>,
+}
+
+pub struct WorkerLink {
+    pub id: WorkerId,
+    /// Closed by a worker that takes no more jobs.
+    pub places: Arc<Semaphore>,
+    pub offers: mpsc::Receiver<Offer>,
+    pub replies: mpsc::Receiver<ToWorker>,
+    pub outbox: mpsc::Sender<ToScheduler>,
+}
+
+/// The ends of a scheduler's link that its carrier holds.
+pub(crate) struct SchedulerEnds {
+    pub inbox: mpsc::Sender<Inbound>,
+    pub outbox: mpsc::Receiver<Outbound>,
+}
+
+/// The ends of a worker's link that its carrier holds.
+pub(crate) struct WorkerEnds {
+    pub id: WorkerId,
+    pub places: Arc<Semaphore>,
+    pub offers: mpsc::Sender<Offer>,
+    pub replies: mpsc::Sender<ToWorker>,
+    pub outbox: mpsc::Receiver<ToScheduler>,
+}
+
+impl SchedulerLink {
+    pub(crate) fn new() -> (Self, SchedulerEnds) {
+        let (to_inbox, inbox) = mpsc::channel(CAPACITY);
+        let (outbox, from_outbox) = mpsc::channel(CAPACITY);
+        (Self { inbox, outbox }, SchedulerEnds { inbox: to_inbox, outbox: from_outbox })
+    }
+}
+
+impl WorkerLink {
+    pub(crate) fn new(concurrency: usize) -> (Self, WorkerEnds) {
+        let id = WorkerId(uuid::Uuid::new_v4());
+        let places = Arc::new(Semaphore::new(concurrency.min(CAPACITY)));
+        let (to_offers, offers) = mpsc::channel(CAPACITY);
+        let (to_replies, replies) = mpsc::channel(CAPACITY);
+        let (outbox, from_outbox) = mpsc::channel(CAPACITY);
+        let ends =
+            WorkerEnds { id, places: places.clone(), offers: to_offers, replies: to_replies, outbox: from_outbox };
+        (Self { id, places, offers, replies, outbox }, ends)
+    }
+}
+
+/// How often each side speaks up, so that one or two lost messages do not add up to a lease of silence.
+pub fn beat_interval(lease: Duration) -> Duration {
+    (lease / 5).clamp(Duration::from_millis(10), Duration::from_secs(1))
+}
+
+/// Joins a scheduler and a worker in one process. The future carries their messages until the scheduler has gone.
+pub fn in_process(concurrency: usize) -> (SchedulerLink, WorkerLink, impl Future<Output = ()> + Send) {
+    let (scheduler_link, SchedulerEnds { inbox, outbox: mut from_scheduler }) = SchedulerLink::new();
+    let (worker_link, WorkerEnds { places, offers, replies, outbox: mut from_worker, .. }) =
+        WorkerLink::new(concurrency);
+    let carrier = async move {
+        let mut queue = std::collections::VecDeque::new();
+        let deliver = |message| inbox.try_send(Inbound { message, receipt: Receipt::default() }).ok();
+        loop {
+            tokio::select! {
+                outbound = from_scheduler.recv() => match outbound {
+                    Some(Outbound::Job { job, .. }) if !queue.contains(&job) => queue.push_back(job),
+                    Some(Outbound::Job { .. }) => {}
+                    Some(Outbound::Reply(message)) => drop(replies.try_send(message)),
+                    Some(Outbound::Echo(message)) => drop(deliver(message)),
+                    None => return,
+                },
+                Some(message) = from_worker.recv() => drop(deliver(message)),
+                Ok(place) = places.clone().acquire_owned(), if !queue.is_empty() => {
+                    if let Some(job) = queue.pop_front() {
+                        offers.try_send(Offer { job, place, unanswered: oneshot::channel().0 }).ok();
+                    }
+                }
+            }
+        }
+    };
+    (scheduler_link, worker_link, carrier)
+}

@@ -1,0 +1,165 @@
+//! A pool as the operator configures it: one model behind one credential.
+
+use std::{num::NonZeroUsize, time::Duration};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::{
+    models::{self, Class},
+    usage::{Money, Price},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PoolKind {
+    ClaudeCode,
+    Command,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "WrittenPool")]
+pub struct Pool {
+    pub kind: PoolKind,
+    pub model: String,
+    pub effort: Option<String>,
+    /// The program and its first arguments. Never empty.
+    pub command: Vec<String>,
+    pub pass_env: Vec<String>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub max_job: Money,
+    pub price: Price,
+    /// Neither the operator nor the built-in list prices this model.
+    pub price_is_assumed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenPool {
+    kind: PoolKind,
+    model: Option<String>,
+    class: Option<Class>,
+    effort: Option<String>,
+    #[serde(default)]
+    command: Vec<String>,
+    #[serde(default)]
+    pass_env: Vec<String>,
+    base_url: Option<String>,
+    api_key_env: Option<String>,
+    concurrency: Option<NonZeroUsize>,
+    timeout: Option<WrittenDuration>,
+    max_job_usd: Option<Usd>,
+    price: Option<WrittenPrice>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenPrice {
+    input: Usd,
+    output: Usd,
+    cache_read: Option<Usd>,
+    cache_write: Option<Usd>,
+    cache_write_1h: Option<Usd>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Usd(#[serde(deserialize_with = "Money::deserialize_usd")] Money);
+
+/// A length of time such as "30s" or "1h 30m".
+#[derive(Clone, Copy, Debug)]
+pub struct WrittenDuration(pub Duration);
+
+impl<'de> Deserialize<'de> for WrittenDuration {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let allowed = SignedDuration::ZERO..=SignedDuration::from_hours(24 * 7);
+        let duration = SignedDuration::deserialize(deserializer).ok().filter(|duration| allowed.contains(duration));
+        duration
+            .map(|duration| Self(duration.unsigned_abs()))
+            .ok_or_else(|| D::Error::custom(r#"expected a length of time up to "168h", such as "30s" or "10m""#))
+    }
+}
+
+impl From<WrittenPrice> for Price {
+    fn from(written: WrittenPrice) -> Self {
+        let cache_read = written.cache_read.unwrap_or(written.input);
+        let standard = Self::with_standard_writes(written.input.0, written.output.0, cache_read.0);
+        Self {
+            cache_write: written.cache_write.map_or(standard.cache_write, |usd| usd.0),
+            cache_write_1h: written.cache_write_1h.map_or(standard.cache_write_1h, |usd| usd.0),
+            ..standard
+        }
+    }
+}
+
+impl TryFrom<WrittenPool> for Pool {
+    type Error = String;
+
+    fn try_from(written: WrittenPool) -> Result<Self, String> {
+        let model = written.model.unwrap_or_else(|| models::DEFAULT_MODEL.to_owned());
+        let class = Class::of(&model).into_iter().chain(written.class).min().ok_or_else(|| {
+            format!(
+                "brake1 does not know the class of {model:?}; if it is as strong as Sonnet, add `class = \"sonnet\"`"
+            )
+        })?;
+        if class < Class::LOWEST_ALLOWED {
+            return Err(format!("{model:?} is haiku class, and evaluators need sonnet class or above; change `model`"));
+        }
+        let command = match written.kind {
+            _ if !written.command.is_empty() => written.command,
+            PoolKind::ClaudeCode => vec!["claude".to_owned()],
+            PoolKind::Command => return Err(r#"a pool of this kind needs `command = ["program", "argument"]`"#.into()),
+        };
+        let timeout = written.timeout.map_or(Duration::from_mins(30), |timeout| timeout.0);
+        let max_job = written.max_job_usd.map_or(Money::from_usd(5.0), |usd| usd.0);
+        if timeout.is_zero() || max_job == Money(0) {
+            return Err("`timeout` and `max_job_usd` must be above zero, or no job could finish".into());
+        }
+        let price = written.price.map(Price::from).or_else(|| models::list_price(&model));
+        Ok(Self {
+            kind: written.kind,
+            model,
+            effort: written.effort,
+            command,
+            pass_env: written.pass_env,
+            base_url: written.base_url,
+            api_key_env: written.api_key_env,
+            concurrency: written.concurrency.map_or(12, NonZeroUsize::get),
+            timeout,
+            max_job,
+            price: price.unwrap_or_else(|| models::dearest_price(class)),
+            price_is_assumed: price.is_none(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(keys: &str) -> Result<Pool, String> {
+        toml::from_str(&format!("kind = 'claude-code'\n{keys}")).map_err(|error| error.message().to_owned())
+    }
+
+    #[test]
+    fn haiku_is_refused_whatever_class_is_declared() {
+        assert!(pool("model = 'claude-haiku-5-5'\nclass = 'opus'").unwrap_err().contains("haiku class"));
+    }
+
+    #[test]
+    fn unknown_model_needs_a_declared_class_and_is_never_free() {
+        assert!(pool("model = 'large-1'").unwrap_err().contains("class = \"sonnet\""));
+        let declared = pool("model = 'large-1'\nclass = 'sonnet'").unwrap();
+        assert!(declared.price_is_assumed);
+        assert_eq!(declared.price.output, Money::from_usd(15.0));
+    }
+
+    #[test]
+    fn operators_price_overrides_the_list() {
+        let price = pool("price = { input = 1, output = 7.5, cache_read = 0.1, cache_write = 3 }").unwrap().price;
+        assert_eq!((price.output, price.cache_write), (Money(7_500_000), Money(3_000_000)));
+        assert_eq!(price.cache_write_1h, Money(2_000_000));
+    }
+}

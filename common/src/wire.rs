@@ -1,0 +1,86 @@
+//! The messages between scheduler and workers. Any of them may be lost, repeated or late.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    answer::Answer,
+    ids::{ClaimId, JobId, PoolName, WorkerId},
+    instrument::{Baseline, Finding, Instrument},
+    usage::{Money, Usage},
+};
+
+/// One worker's hold on one job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Claim {
+    pub job: JobId,
+    pub id: ClaimId,
+    pub worker: WorkerId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToScheduler {
+    Claim(Claim),
+    Heartbeat(Vec<Progress>),
+    Report(Report),
+    /// The scheduler's own, sent through the broker to learn that it can still hear.
+    Echo {
+        sent_at: Timestamp,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub claim: Claim,
+    /// Cumulative. None until the evaluator has told of any.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub claim: Claim,
+    pub answer: Answer,
+    pub usage: Option<Usage>,
+    /// The models that answered, as far as the evaluator tells.
+    pub models: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToWorker {
+    pub claim: Claim,
+    pub reply: Reply,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Grant(Arc<Grant>),
+    Refuse,
+    Cancel,
+    Stored,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub repo: String,
+    pub baseline: Baseline,
+    pub round: u32,
+    pub attempt: u32,
+    pub task: Task,
+    pub pool: PoolName,
+    pub model: String,
+    pub allowance: Money,
+    pub timeout: Duration,
+    /// How long the scheduler waits for a heartbeat.
+    pub lease: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    Evaluate { slot: u32, instrument: Arc<Instrument> },
+    Recurrence { prompt: String, findings: Vec<Finding>, settled: Vec<Finding> },
+}

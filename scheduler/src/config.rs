@@ -1,0 +1,198 @@
+//! The operator's file. One can serve scheduler and worker.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, ensure};
+use brake1_common::{
+    ids::PoolName,
+    pool::{Pool, WrittenDuration},
+};
+use secrecy::SecretString;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{
+    glob::Globs,
+    policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
+    rules::{Role, Settings},
+    toml_file::TomlFile,
+};
+
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+/// Used when no pool is configured. The variables are those by which Claude Code finds its account and its network.
+const DEFAULT_POOL: &str = r#"
+kind = "claude-code"
+pass_env = ["ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR", "USER",
+            "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS"]
+"#;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub apply: Apply,
+    pub policy: Defaults,
+    pub scheduler: SchedulerConfig,
+    pub worker: WorkerConfig,
+    pub queue: Service,
+    pub store: Service,
+    /// Relative paths in the file start from here.
+    pub dir: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Apply {
+    #[default]
+    Trusted,
+    Never,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SchedulerConfig {
+    pub listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
+    pub repos: Globs,
+    pub tokens: Vec<Token>,
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub name: String,
+    pub role: Role,
+    pub env: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkerConfig {
+    pub listen: SocketAddr,
+    pub data_dir: Option<PathBuf>,
+}
+
+/// RabbitMQ or Redis.
+#[derive(Clone, Debug)]
+pub struct Service {
+    url_env: String,
+    /// Starts the name of every queue or key, so that installations can share a server.
+    pub prefix: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenService {
+    url_env: Option<String>,
+    prefix: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenConfig {
+    floor: Option<Spanned<usize>>,
+    apply: Apply,
+    retry_delay: Option<WrittenDuration>,
+    lease: Option<Spanned<WrittenDuration>>,
+    policy: WrittenPolicy,
+    scheduler: SchedulerConfig,
+    worker: WorkerConfig,
+    queue: WrittenService,
+    store: WrittenService,
+    pools: BTreeMap<PoolName, Pool>,
+}
+
+impl Default for SchedulerConfig {
+    fn default() -> Self {
+        Self {
+            listen: ([127, 0, 0, 1], 8080).into(),
+            metrics_listen: ([127, 0, 0, 1], 9464).into(),
+            repos: Globs::default(),
+            tokens: Vec::new(),
+            data_dir: None,
+        }
+    }
+}
+
+impl Default for WorkerConfig {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 9465).into(), data_dir: None }
+    }
+}
+
+impl WrittenService {
+    fn or(self, url_env: &str) -> Service {
+        Service {
+            url_env: self.url_env.unwrap_or_else(|| url_env.to_owned()),
+            prefix: self.prefix.unwrap_or_else(|| "brake1".to_owned()),
+        }
+    }
+}
+
+impl Service {
+    pub fn url(&self, of: &str) -> anyhow::Result<SecretString> {
+        secret_in(&self.url_env).with_context(|| format!("the URL of {of} is missing"))
+    }
+}
+
+/// Surrounding white space is dropped, as a secret that came from a file tends to end in a newline.
+pub fn secret_in(variable: &str) -> anyhow::Result<SecretString> {
+    // What is no variable's name may be the secret itself, written in the wrong place.
+    let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    ensure!(is_name, "the configuration must name an environment variable here, not hold the value");
+    let value = std::env::var(variable).unwrap_or_default();
+    ensure!(!value.trim().is_empty(), "set the environment variable {variable}");
+    Ok(value.trim().into())
+}
+
+impl Config {
+    /// With no file, every key has its default.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Self::parse("the built-in configuration", b"", PathBuf::from("/")) };
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read the configuration {name}"))?;
+        let dir = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Self::parse(&name, &bytes, dir)
+    }
+
+    pub fn parse(name: &str, bytes: &[u8], dir: PathBuf) -> anyhow::Result<Self> {
+        let file = TomlFile::new(name, bytes)?;
+        let mut written: WrittenConfig = file.parse()?;
+        if let Some(floor) = written.floor.as_ref().filter(|floor| !(1..=MAX_EVALUATORS).contains(floor.get_ref())) {
+            return Err(file.error_at(floor.span().start, &format!("`floor` must be from 1 to {MAX_EVALUATORS}")));
+        }
+        if let Some(lease) = written.lease.as_ref().filter(|lease| lease.get_ref().0 < SHORTEST_LEASE) {
+            return Err(file.error_at(lease.span().start, "`lease` must be at least 100ms"));
+        }
+        if written.pools.is_empty() {
+            written.pools.insert(PoolName::default(), toml::from_str(DEFAULT_POOL)?);
+        }
+        for data_dir in [&mut written.scheduler.data_dir, &mut written.worker.data_dir].into_iter().flatten() {
+            *data_dir = dir.join(&data_dir);
+        }
+        let lease = written.lease.map_or(Duration::from_secs(30), |lease| lease.get_ref().0);
+        let settings = Settings {
+            floor: written.floor.map_or(3, Spanned::into_inner),
+            retry_delay: written.retry_delay.map_or(Duration::from_secs(10), |delay| delay.0),
+            lease,
+            watch_interval: lease / 6,
+            pools: written.pools,
+        };
+        Ok(Self {
+            policy: Defaults::new(&written.policy, &file, &settings)?,
+            settings,
+            apply: written.apply,
+            scheduler: written.scheduler,
+            worker: written.worker,
+            queue: written.queue.or("BRAKE1_AMQP_URL"),
+            store: written.store.or("BRAKE1_REDIS_URL"),
+            dir,
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Where changes live. A forge names a review's refs and tells where they stand.
+
+mod local;
+mod remote;
+
+use anyhow::bail;
+use async_trait::async_trait;
+use brake1_common::{git::Git, ids::Sha, instrument::Baseline};
+
+pub use self::{
+    local::LocalRepo,
+    remote::{NotAllowed, RemoteRepos},
+};
+use crate::rules::{Position, Subject};
+
+#[async_trait]
+pub trait Forge: Send + Sync {
+    /// The lasting name of the ref that someone gave as the head, or of the current branch.
+    async fn branch(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String>;
+
+    /// The lasting name of the ref that someone gave as the base, or of the default branch.
+    async fn target(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String>;
+
+    /// Reads the refs afresh. None if the branch is gone.
+    async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
+
+    /// A repository that holds the commits of a position.
+    async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git>;
+}
+
+fn unmoved(last: Option<&Position>, head: &Sha, tip: &Sha) -> Option<Position> {
+    last.filter(|last| last.baseline.head == *head && last.tip == *tip).cloned()
+}
+
+async fn position(git: &Git, subject: &Subject, head: Sha, tip: Sha) -> anyhow::Result<Position> {
+    let tree_of_head = ["rev-parse", "--verify", &format!("{head}^{{tree}}")];
+    let (base, tree) = tokio::try_join!(git.merge_base(&tip, &head), git.text(&tree_of_head))?;
+    let Some(base) = base else {
+        let (branch, target) = (short_name(&subject.branch), short_name(&subject.target));
+        if git.text(&["rev-parse", "--is-shallow-repository"]).await? == "true" {
+            bail!(
+                "{branch} and {target} have no merge base in this shallow clone; run `git fetch --unshallow`, or in \
+                 CI check out the whole history"
+            );
+        }
+        bail!("{branch} and {target} have no merge base, as they share no history; name the right branch with --base");
+    };
+    Ok(Position { baseline: Baseline { head, base }, tree: tree.parse()?, tip })
+}
+
+/// A ref as people say it.
+pub fn short_name(name: &str) -> &str {
+    let short = ["refs/heads/", "refs/remotes/"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    short.unwrap_or(if name.parse::<Sha>().is_ok() { &name[..8] } else { name })
+}
+
+/// Keeps a name from being read as an option, or as two names.
+fn check_ref_name(name: &str) -> anyhow::Result<()> {
+    if name.is_empty() || name.len() > 1024 || name.starts_with(['-', '^']) || name.contains(char::is_control) {
+        bail!("{:?} is not the name of a ref", brake1_common::text::shorten(name, 80));
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! What the API and an embedded `review` can ask of a running scheduler.
+
+use std::{sync::Arc, time::Duration};
+
+use brake1_common::ids::ReviewId;
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{
+    planner::{Planner, Wanted},
+    preview::{DryRun, PolicyInForce},
+    rules::{Actor, Move, Position, Refusal, Review, Status, Subject, Trial},
+};
+
+/// Some requests wait for a look at the forge, which may have to fetch.
+const DEADLINE: Duration = Duration::from_mins(5);
+/// Below the idle timeout of common proxies.
+const LONGEST_WATCH: Duration = Duration::from_secs(25);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no review {0}; `brake1 list` shows those that exist, and `brake1 review` starts one")]
+    NotFound(ReviewId),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The repository, a ref or the policy is at fault.
+    #[error("{0:#}")]
+    Invalid(anyhow::Error),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(crate) enum Request {
+    Open {
+        subject: Subject,
+        position: Position,
+        trial: Trial,
+        answer: Answer<Status>,
+    },
+    Get {
+        id: ReviewId,
+        answer: Answer<Option<Box<Review>>>,
+    },
+    /// Reads the forge afresh, and then makes the move if there is one.
+    Refresh {
+        id: ReviewId,
+        made: Option<(Move, Actor)>,
+        answer: Answer<Status>,
+    },
+    Watch {
+        id: ReviewId,
+        revision: String,
+        answer: Answer<Status>,
+    },
+    List {
+        with_closed: bool,
+        answer: Answer<Vec<Status>>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Health {
+    pub store_failure: Option<String>,
+    pub last_echo: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) requests: mpsc::Sender<Request>,
+    pub(crate) health: watch::Receiver<Health>,
+    pub(crate) planner: Arc<Planner>,
+}
+
+impl Handle {
+    /// Opens a review or continues it, and answers once its policy has been read.
+    pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
+        let (branch, existing) = self.existing(wanted).await?;
+        let (subject, position) =
+            self.planner.find(wanted, branch, existing.as_deref()).await.map_err(Error::Invalid)?;
+        let trial = self.planner.trial(wanted.no_apply);
+        self.ask(|answer| Request::Open { subject, position, trial, answer }).await
+    }
+
+    /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
+    pub async fn status(&self, id: &ReviewId) -> Result<Status, Error> {
+        self.ask(|answer| Request::Refresh { id: id.clone(), made: None, answer }).await
+    }
+
+    /// The status as soon as it differs from `revision`, or after a while as it is.
+    pub async fn watch(&self, id: &ReviewId, revision: &str) -> Result<Status, Error> {
+        let change = self.ask(|answer| Request::Watch { id: id.clone(), revision: revision.to_owned(), answer });
+        match tokio::time::timeout(LONGEST_WATCH, change).await {
+            Ok(Ok(status)) if !status.state.lets_merge() => Ok(status),
+            Ok(Err(error)) => Err(error),
+            Ok(Ok(_)) | Err(_) => self.status(id).await,
+        }
+    }
+
+    pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
+        self.ask(|answer| Request::Refresh { id: id.clone(), made: Some((made, actor)), answer }).await
+    }
+
+    pub async fn list(&self, with_closed: bool) -> Result<Vec<Status>, Error> {
+        self.ask(|answer| Request::List { with_closed, answer }).await
+    }
+
+    pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
+        let (branch, existing) = self.existing(wanted).await?;
+        self.planner.dry_run(wanted, branch, existing.as_deref()).await.map_err(Error::Invalid)
+    }
+
+    pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
+        let existing = if wanted.head.is_some() { self.existing(wanted).await?.1 } else { None };
+        self.planner.policy_in_force(wanted, existing.as_deref()).await.map_err(Error::Invalid)
+    }
+
+    /// Whether the store takes writes and the queue delivers.
+    pub fn ready(&self) -> Result<(), Error> {
+        self.store_works()?;
+        let lease = self.planner.settings().lease;
+        let hears = self.health.borrow().last_echo.is_some_and(|echo| Timestamp::now() < echo + lease);
+        if hears { Ok(()) } else { Err(Error::Unavailable("the scheduler cannot reach its queue".into())) }
+    }
+
+    fn store_works(&self) -> Result<(), Error> {
+        let failure = self.health.borrow().store_failure.clone();
+        failure.map_or(Ok(()), |failure| Err(Error::Unavailable(format!("{failure}; the scheduler keeps trying"))))
+    }
+
+    async fn existing(&self, wanted: &Wanted) -> Result<(String, Option<Box<Review>>), Error> {
+        let branch = self.planner.forge().branch(&wanted.repo, wanted.head.as_deref()).await.map_err(Error::Invalid)?;
+        let id = ReviewId::of(&wanted.repo, &branch);
+        Ok((branch, self.ask(|answer| Request::Get { id, answer }).await?))
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Error> {
+        self.store_works()?;
+        let (answer, answered) = oneshot::channel();
+        let exchange = async {
+            self.requests.send(request(answer)).await.ok()?;
+            answered.await.ok()
+        };
+        let mut health = self.health.clone();
+        let store_fails = async { health.wait_for(|health| health.store_failure.is_some()).await.map(drop) };
+        tokio::select! {
+            biased;
+            result = tokio::time::timeout(DEADLINE, exchange) => match result {
+                Ok(Some(result)) => result,
+                Ok(None) => Err(Error::Unavailable("the scheduler is shutting down".into())),
+                Err(_) => Err(Error::Unavailable("the scheduler did not answer in 5 minutes".into())),
+            },
+            Ok(()) = store_fails => Err(Error::Unavailable("the scheduler's store is failing; it keeps trying".into())),
+        }
+    }
+}

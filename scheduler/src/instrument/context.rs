@@ -1,0 +1,105 @@
+//! A repository's standing instructions: rules, injected whole, and skills, injected by their description.
+
+use std::{collections::BTreeSet, fmt::Write as _};
+
+use anyhow::bail;
+use brake1_common::{
+    git::{Blob, Objects},
+    instrument::{AttachedContent, Attachment},
+    text::{self, visible},
+};
+
+use super::{front_matter, prompt::Fence, snapshot::Snapshot};
+use crate::policy::{ContextGlobs, EvaluatorKind, InstructionKind};
+
+/// What is injected, which has to leave room in the model's window for the change.
+const MAX_INJECTED_BYTES: usize = 1 << 20;
+/// With the skills' bodies, which travel in a probe's grant.
+const MAX_TOTAL_BYTES: usize = 6 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Context {
+    pub rules: Vec<Document>,
+    pub skills: Vec<Document>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Document {
+    pub path: String,
+    body: String,
+}
+
+impl Context {
+    pub async fn read(snapshot: &Snapshot<'_>, globs: &ContextGlobs, objects: &mut Objects) -> anyhow::Result<Self> {
+        let (mut context, mut room, mut seen) = (Self::default(), MAX_TOTAL_BYTES, BTreeSet::new());
+        for entry in snapshot.matching(|path| globs.kind_of(path).is_some()) {
+            let kind = globs.kind_of(&entry.path);
+            let Some(file) = snapshot.follow(entry, objects).await? else { continue };
+            // CLAUDE.md is often a link to AGENTS.md, and one copy is enough.
+            let is_injected_itself = file.path != entry.path && globs.kind_of(&file.path) == kind;
+            if is_injected_itself
+                || globs.excludes(&file.path)
+                || !seen.insert((&file.path, kind == Some(InstructionKind::Rule)))
+            {
+                continue;
+            }
+            let Blob::Bytes(bytes) = objects.blob(&file.sha, room as u64).await? else {
+                return too_big(&format!("rules and skills pass the limit of 6 MiB at {}", visible(&entry.path)));
+            };
+            room -= bytes.len();
+            let document = Document { path: entry.path.clone(), body: text::decode(&bytes).replace("\r\n", "\n") };
+            match kind {
+                Some(InstructionKind::Rule) => context.rules.push(document),
+                _ => context.skills.push(document),
+            }
+        }
+        Ok(context)
+    }
+
+    /// The text to inject, and the bodies of the skills that the evaluator may invoke.
+    pub fn render(&self, evaluator: EvaluatorKind) -> anyhow::Result<(String, Vec<Attachment>)> {
+        if self.rules.is_empty() && self.skills.is_empty() {
+            return Ok(("This repository has no standing instructions.\n".to_owned(), Vec::new()));
+        }
+        let fence = Fence::around(self.rules.iter().map(|rule| rule.body.as_str()));
+        let mut text = include_str!("prompts/context.md").to_owned();
+        for rule in &self.rules {
+            write!(text, "\n## {}\n\n{}", visible(&rule.path), fence.enclose("rule", &rule.body))?;
+        }
+        let mut attachments = Vec::new();
+        if !self.skills.is_empty() {
+            text += match evaluator {
+                EvaluatorKind::Judge => include_str!("prompts/skills-judge.md"),
+                EvaluatorKind::Probe => include_str!("prompts/skills-probe.md"),
+            };
+        }
+        for (number, skill) in (1..).zip(&self.skills) {
+            let folder = skill.path.rsplit('/').nth(1).unwrap_or(&skill.path);
+            let name = front_matter::field(&skill.body, "name").unwrap_or_else(|| folder.to_owned());
+            let description =
+                front_matter::field(&skill.body, "description").unwrap_or_else(|| "no description".into());
+            let mut source = skill.path.clone();
+            if evaluator == EvaluatorKind::Probe {
+                let name = format!("skill-{number}.md");
+                write!(source, "; attachment {name}")?;
+                attachments.push(Attachment { name, content: AttachedContent::Text(skill.body.clone()) });
+            }
+            writeln!(text, "- {}", visible(&format!("{name} ({source}): {description}")))?;
+        }
+        if text.len() > MAX_INJECTED_BYTES {
+            return too_big(&format!("the injected context is {} KiB, over the limit of 1 MiB", text.len() >> 10));
+        }
+        Ok((text, attachments))
+    }
+}
+
+fn too_big<T>(what: &str) -> anyhow::Result<T> {
+    bail!("{what}; narrow `rules` and `skills`, or add to `exclude`, under [context] in brake1.toml")
+}
+
+/// The paths of the documents that are added, deleted or edited.
+pub fn differing(old: &[Document], new: &[Document]) -> Vec<String> {
+    let (old, new) = (BTreeSet::from_iter(old), BTreeSet::from_iter(new));
+    let paths: BTreeSet<_> = old.symmetric_difference(&new).map(|document| document.path.clone()).collect();
+    paths.into_iter().collect()
+}

@@ -1,0 +1,16 @@
+//! Builds what evaluators are asked, from the target branch and the change.
+
+mod context;
+mod diff;
+mod front_matter;
+mod operational_copy;
+mod prompt;
+mod snapshot;
+
+pub use self::{
+    context::Context,
+    diff::{Diff, check_size, intent},
+    operational_copy::OperationalCopy,
+    prompt::{Material, recurrence_prompt},
+    snapshot::Snapshot,
+};

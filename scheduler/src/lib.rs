@@ -1,0 +1,17 @@
+//! The scheduler: the rules of the gate, and all that connects them to repositories, the store and people.
+
+pub mod api;
+pub mod config;
+pub mod forge;
+mod glob;
+pub mod handle;
+mod instrument;
+mod metrics;
+pub mod offline;
+pub mod planner;
+pub mod policy;
+pub mod preview;
+pub mod rules;
+pub mod store;
+mod toml_file;
+pub mod writer;

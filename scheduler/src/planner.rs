@@ -1,0 +1,224 @@
+//! Reads a repository for the rules: where a review's refs stand, and what its policy asks for there.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail, ensure};
+use brake1_common::{
+    git::{Blob, ChangedFile, Objects},
+    ids::Digest,
+    instrument::Finding,
+};
+
+use crate::{
+    config::{Apply, Config},
+    forge::{Forge, short_name},
+    instrument::{self, Context, Diff, Material, OperationalCopy, Snapshot},
+    policy::{self, InForce, Mode, OnStandingRejections, Policy},
+    rules::{
+        Audit, Look, Panel, Plan, Position, RefusedApply, Review, Seen, Settings, Skip, Subject, Terms, Trial, Work,
+    },
+    toml_file,
+};
+
+pub struct Planner {
+    config: Config,
+    forge: Arc<dyn Forge>,
+    trial_policy: Option<PolicyFile>,
+}
+
+pub struct PolicyFile {
+    /// As messages call it.
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+/// What someone asks to have reviewed, in their own words.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wanted {
+    pub repo: String,
+    pub head: Option<String>,
+    pub base: Option<String>,
+    #[serde(default)]
+    pub no_apply: bool,
+}
+
+impl Planner {
+    /// `trial_policy` stands in for the target branch's.
+    pub fn new(config: Config, forge: Arc<dyn Forge>, trial_policy: Option<PolicyFile>) -> anyhow::Result<Self> {
+        if let Some(file) = &trial_policy {
+            config.policy.under(&file.name, &file.bytes, &config.settings)?;
+        }
+        Ok(Self { config, forge, trial_policy })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.config.settings
+    }
+
+    pub fn forge(&self) -> &dyn Forge {
+        &*self.forge
+    }
+
+    pub fn trial(&self, no_apply: bool) -> Trial {
+        Trial { policy: self.trial_policy.as_ref().map(|file| Digest::of([&file.bytes])), no_apply }
+    }
+
+    /// A review that exists already remembers its own.
+    pub async fn target(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<String> {
+        match existing.filter(|_| wanted.base.is_none()) {
+            Some(review) => Ok(review.subject().target.clone()),
+            None => self.forge.target(&wanted.repo, wanted.base.as_deref()).await,
+        }
+    }
+
+    pub async fn find(
+        &self,
+        wanted: &Wanted,
+        branch: String,
+        existing: Option<&Review>,
+    ) -> anyhow::Result<(Subject, Position)> {
+        let target = self.target(wanted, existing).await?;
+        let subject = Subject { repo: wanted.repo.clone(), branch, target };
+        let position = self.forge.locate(&subject, None).await?;
+        let unknown = || format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch));
+        let position = position.with_context(unknown)?;
+        Ok((subject, position))
+    }
+
+    pub async fn look(&self, look: Look) -> Seen {
+        let position = match self.forge.locate(&look.subject, Some(&look.position)).await {
+            Ok(Some(position)) => position,
+            Ok(None) => return Seen::Gone,
+            Err(error) => return Seen::Unreadable(format!("{error:#}")),
+        };
+        let Some(earlier) = look.earlier else { return Seen::At(position) };
+        // Policy and context are fixed by the tip, so the same inputs would give the same plan.
+        let is_same =
+            |plan: &Arc<Plan>| plan.position == position && plan.earlier == earlier && plan.terms.trial == look.trial;
+        if let Some(plan) = look.last_plan.filter(is_same) {
+            return Seen::Planned(plan);
+        }
+        match self.plan(&look.subject, position.clone(), look.trial, earlier).await {
+            Ok(plan) => Seen::Planned(Arc::new(plan)),
+            Err(error) => Seen::Unplannable(position, format!("{error:#}")),
+        }
+    }
+
+    /// The policy at the tip of the subject's target, and the name of its file if there is one.
+    pub async fn policy(&self, subject: &Subject, position: &Position) -> anyhow::Result<(InForce, Option<String>)> {
+        let git = self.forge.git(subject, position).await?;
+        let mut tip = git.files(&position.tip).await?;
+        self.read_policy(subject, &Snapshot::new(&mut tip), &mut git.objects()?).await
+    }
+
+    async fn read_policy(
+        &self,
+        subject: &Subject,
+        tip: &Snapshot<'_>,
+        objects: &mut Objects,
+    ) -> anyhow::Result<(InForce, Option<String>)> {
+        let name = format!("{}:{}", short_name(&subject.target), policy::FILE_NAME);
+        let (name, bytes) = match (&self.trial_policy, tip.get(policy::FILE_NAME)) {
+            (Some(file), _) => (Some(file.name.clone()), file.bytes.clone()),
+            (None, None) => (None, Vec::new()),
+            (None, Some(entry)) => {
+                let file = tip.follow(entry, objects).await?;
+                let file =
+                    file.with_context(|| format!("{name} is neither a file nor a link to one in the repository"))?;
+                let Blob::Bytes(bytes) = objects.blob(&file.sha, toml_file::MAX_BYTES as u64).await? else {
+                    bail!("{name} is over the limit of 256 KiB; shorten it");
+                };
+                (Some(name), bytes)
+            }
+        };
+        let in_force = self.config.policy.under(name.as_deref().unwrap_or_default(), &bytes, self.settings())?;
+        Ok((in_force, name))
+    }
+
+    pub async fn plan(
+        &self,
+        subject: &Subject,
+        position: Position,
+        trial: Trial,
+        earlier: Vec<Finding>,
+    ) -> anyhow::Result<Plan> {
+        let git = self.forge.git(subject, &position).await?;
+        let baseline = position.baseline.clone();
+        let mut objects = git.objects()?;
+        let (mut tip, files, intent) = tokio::try_join!(
+            git.files(&position.tip),
+            git.changed_files(&baseline),
+            instrument::intent(&git, &baseline)
+        )?;
+        let tip = Snapshot::new(&mut tip);
+        let policy = self.read_policy(subject, &tip, &mut objects).await?.0.policy;
+
+        let terms = self.terms(&policy, trial);
+        let mut plan = Plan { position, earlier, terms, work: Work::Skip(Skip::EmptyDiff), instruments: Vec::new() };
+        if let Some(skip) = skip(&policy, &files) {
+            return Ok(Plan { work: Work::Skip(skip), ..plan });
+        }
+        ensure!(self.settings().pools.contains_key(&policy.pool), policy::no_such_pool(&policy.pool, self.settings()));
+        instrument::check_size(&files)?;
+
+        let base = Context::read(&tip, &policy.context, &mut objects).await?;
+        let draft = Context::read(&tip.with(&files), &policy.context, &mut objects).await?;
+        let is_instruction = |path| policy.context.kind_of(path).is_some();
+        let axes = policy
+            .axes
+            .asked_of(&files, base != draft || files.iter().flat_map(ChangedFile::paths).any(is_instruction));
+
+        let by_operator = self.config.apply == Apply::Never;
+        let refused_by =
+            if by_operator { Some("the operator") } else { plan.terms.trial.no_apply.then_some("--no-apply") };
+        let context = match OperationalCopy::choose(&base, draft, &policy, refused_by) {
+            OperationalCopy::MustWait { rules } => {
+                return Ok(Plan { work: Work::AwaitApproval(RefusedApply { rules, by_operator }), ..plan });
+            }
+            OperationalCopy::Ready { context, deviations, confidence } => {
+                plan.terms.deviations.extend(deviations);
+                plan.terms.confidence = confidence;
+                context
+            }
+        };
+
+        let diff = Diff::read(&files, &mut objects).await?;
+        let material = Material { baseline: &baseline, intent: &intent, earlier: &plan.earlier, diff: &diff };
+        let mut panels = Vec::new();
+        for (context, gates) in [(&context, true)].into_iter().chain(policy.compare_base.then_some((&base, false))) {
+            for axes in axes.chunks(if policy.split_axes { 1 } else { axes.len() }) {
+                let instrument = material.instrument(context, axes, &policy)?;
+                let digest = instrument.digest();
+                panels.push(Panel { instrument: digest.clone(), axes: instrument.axes.clone(), gates });
+                plan.instruments.push((digest, Arc::new(instrument)));
+            }
+        }
+        plan.terms.unsent = diff.unsent;
+        Ok(Plan { work: Work::Audit(Audit { evaluators: policy.evaluators, panels }), ..plan })
+    }
+
+    fn terms(&self, policy: &Policy, trial: Trial) -> Terms {
+        let tried =
+            |file: &PolicyFile| format!("the policy was read from {} (--policy), not the target branch", file.name);
+        Terms {
+            pool: policy.pool.clone(),
+            max_rounds: policy.max_rounds.map(usize::from),
+            hold_on_rejections: policy.on_standing_rejections == OnStandingRejections::Hold,
+            trial,
+            deviations: self.trial_policy.iter().map(tried).collect(),
+            ..Terms::default()
+        }
+    }
+}
+
+fn skip(policy: &Policy, files: &[ChangedFile]) -> Option<Skip> {
+    if files.is_empty() {
+        Some(Skip::EmptyDiff)
+    } else if policy.mode == Mode::Off {
+        Some(Skip::ModeOff)
+    } else {
+        // Both names of a renamed file count, or code could be moved out of the gate's sight.
+        files.iter().flat_map(ChangedFile::paths).all(|path| policy.exempt.matches(path)).then_some(Skip::Exempt)
+    }
+}

@@ -1,0 +1,111 @@
+//! What a review would do, told without doing it: the policy in force, and what would be sent.
+
+use brake1_common::{
+    ids::{AxisId, PoolName, Sha},
+    instrument::Instrument,
+    usage::{Money, Price, Usage},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    planner::{Planner, Wanted},
+    rules::{Review, Work},
+};
+
+/// The estimate's picture of an evaluator: it reads seven files, one a turn, and then answers.
+const TURNS: u64 = 8;
+const OUTPUT_TOKENS_PER_TURN: u64 = 400;
+const READ_TOKENS_PER_TURN: u64 = 4_000;
+const BYTES_PER_TOKEN: u64 = 3;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyInForce {
+    pub target: String,
+    /// None where there is no file, and only defaults apply.
+    pub file: Option<String>,
+    /// Keys that the file sets in vain, since the operator has locked them.
+    pub ignored: Vec<String>,
+    pub policy: toml::Table,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DryRun {
+    pub head: Sha,
+    pub base: Sha,
+    /// Why a round would not run. Then there are no panels.
+    pub reason: Option<String>,
+    pub pool: PoolName,
+    pub model: Option<String>,
+    pub panels: Vec<PanelPreview>,
+    pub jobs: usize,
+    pub estimated_usd: f64,
+    pub deviations: Vec<String>,
+    pub unsent: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PanelPreview {
+    pub evaluators: usize,
+    pub gates: bool,
+    pub axes: Vec<AxisId>,
+    pub context: String,
+    pub prompt: String,
+    pub attachments: Vec<String>,
+}
+
+impl Planner {
+    /// The policy that a review of `existing`, or a new one, would meet. It needs no change to review.
+    pub async fn policy_in_force(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<PolicyInForce> {
+        let (subject, position) = self.find(wanted, self.target(wanted, existing).await?, existing).await?;
+        let (in_force, file) = self.policy(&subject, &position).await?;
+        let ignored = in_force.ignored.into_iter().map(str::to_owned).collect();
+        Ok(PolicyInForce { target: subject.target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })
+    }
+
+    pub async fn dry_run(&self, wanted: &Wanted, branch: String, existing: Option<&Review>) -> anyhow::Result<DryRun> {
+        let (subject, position) = self.find(wanted, branch, existing).await?;
+        let earlier = existing.map(Review::earlier).unwrap_or_default();
+        let plan = self.plan(&subject, position, self.trial(wanted.no_apply), earlier).await?;
+        let pool = self.settings().pools.get(&plan.terms.pool);
+        let (reason, evaluators, panels) = match &plan.work {
+            Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),
+            Work::Skip(skip) => (Some(skip.reason(&subject)), 0, &[][..]),
+            Work::AwaitApproval(refused) => (Some(refused.reason()), 0, &[][..]),
+        };
+        let instruments = || plan.instruments.iter().map(|(_, instrument)| instrument);
+        let one_of_each: Money = instruments().filter_map(|sent| Some(estimate(sent, &pool?.price))).sum();
+        let previews = panels.iter().zip(instruments()).map(|(panel, instrument)| PanelPreview {
+            evaluators,
+            gates: panel.gates,
+            axes: panel.axes.clone(),
+            context: instrument.context.clone(),
+            prompt: instrument.prompt.clone(),
+            attachments: instrument.attachments.iter().map(|attachment| attachment.name.clone()).collect(),
+        });
+        Ok(DryRun {
+            head: plan.position.baseline.head.clone(),
+            base: plan.position.baseline.base.clone(),
+            reason,
+            pool: plan.terms.pool.clone(),
+            model: pool.map(|pool| pool.model.clone()),
+            panels: previews.collect(),
+            jobs: evaluators * panels.len(),
+            estimated_usd: Money(one_of_each.0.saturating_mul(evaluators as u64)).usd(),
+            deviations: plan.terms.deviations.clone(),
+            unsent: plan.terms.unsent.clone(),
+        })
+    }
+}
+
+/// Each turn writes what is new to the prompt cache, and reads all that came before from it.
+fn estimate(instrument: &Instrument, price: &Price) -> Money {
+    let mut new = (instrument.context.len() + instrument.prompt.len()) as u64 / BYTES_PER_TOKEN;
+    let mut usage = Usage::default();
+    for _ in 0..TURNS {
+        usage.cache_read += usage.cache_write;
+        usage.cache_write += new;
+        usage.output += OUTPUT_TOKENS_PER_TURN;
+        new = READ_TOKENS_PER_TURN + OUTPUT_TOKENS_PER_TURN;
+    }
+    price.of(&usage)
+}

@@ -1,0 +1,55 @@
+//! Three tries, then a human. A round and a recurrence check count them the same way.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::job::Job;
+
+const BEFORE_ESCALATION: u32 = 3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Attempts {
+    /// Counts from 1, and on through a `retry`.
+    pub current: u32,
+    allowed: u32,
+}
+
+pub(super) enum Step {
+    /// The attempt still has jobs that wait or run.
+    Running,
+    /// No job failed, yet work is left, so it goes on in the same attempt.
+    Continue,
+    RetryAt(Timestamp),
+    Exhausted,
+}
+
+impl Default for Attempts {
+    fn default() -> Self {
+        Self { current: 1, allowed: BEFORE_ESCALATION }
+    }
+}
+
+impl Attempts {
+    pub fn step<'a>(&self, jobs: impl Iterator<Item = &'a Job> + Clone, retry_delay: Duration) -> Step {
+        if jobs.clone().any(Job::is_live) {
+            return Step::Running;
+        }
+        let failures = jobs.filter(|job| job.attempt == self.current).filter_map(Job::failure);
+        match failures.map(|(at, _)| at).max() {
+            None => Step::Continue,
+            Some(_) if self.current >= self.allowed => Step::Exhausted,
+            Some(ended) => Step::RetryAt(ended + retry_delay),
+        }
+    }
+
+    pub fn begin_next(&mut self) {
+        self.current += 1;
+    }
+
+    pub fn renew(&mut self) {
+        self.allowed = self.current + BEFORE_ESCALATION;
+        self.begin_next();
+    }
+}

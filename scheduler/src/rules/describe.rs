@@ -1,0 +1,190 @@
+//! Puts a review's state into words: what it is, why, and the command that comes next.
+
+use brake1_common::{
+    answer::Stop,
+    ids::FindingId,
+    text::{count, join},
+};
+use jiff::Timestamp;
+
+use super::{
+    attempts::Step,
+    findings::Entry,
+    gate::{Gate, Tracked},
+    job::Job,
+    passing::Pass,
+    plan::{RefusedApply, Skip, Subject},
+    review::{Escalation, Review, Standing},
+    status::State,
+};
+use crate::forge::short_name;
+
+const REVIEW: &str = "brake1 review";
+
+pub(super) struct Description {
+    pub state: State,
+    pub reason: String,
+    pub next: Option<String>,
+    pub resume_at: Option<Timestamp>,
+    pub pause: Option<Stop>,
+    pub problem: Option<String>,
+}
+
+fn say(state: State, reason: impl Into<String>, next: Option<String>) -> Description {
+    Description { state, reason: reason.into(), next, resume_at: None, pause: None, problem: None }
+}
+
+impl Gate {
+    pub(super) fn describe(&self, tracked: &Tracked, now: Timestamp) -> Description {
+        let review = &tracked.review;
+        if review.closed {
+            return say(State::Closed, "the branch is gone", None);
+        }
+        if let Some(escalation) = review.escalation() {
+            return review.describe_escalation(escalation);
+        }
+        // A pass that was earned on another command's terms is in question until this command's plan is in.
+        let in_question = review.trial != review.terms.trial;
+        match review.standing.as_ref().filter(|_| !tracked.sight.unreadable) {
+            Some(Standing::Passed(pass)) if *pass == Pass::Override || !in_question => {
+                return review.describe_pass(*pass);
+            }
+            Some(Standing::Skipped(skip)) if !in_question => {
+                return say(State::Skipped, skip.reason(&review.subject), None);
+            }
+            _ => {}
+        }
+        let has_work = review.open_round().is_some() || review.check.is_some();
+        if let Some(problem) = tracked.sight.problem().filter(|_| !review.jobs.iter().any(Job::is_running)) {
+            let (resume_at, problem) = (tracked.sight.retry_at(&self.settings), problem.to_owned());
+            return Description {
+                resume_at,
+                problem: Some(problem.clone()),
+                ..say(State::Paused, problem, Some(REVIEW.into()))
+            };
+        }
+        if let Some(description) = review.describe_authors_turn().filter(|_| !has_work) {
+            return description;
+        }
+        if let Some(Standing::AwaitingApproval(refused)) = review.standing.as_ref().filter(|_| !in_question) {
+            let next = if refused.by_operator { review.override_command() } else { "brake1 approve".into() };
+            return say(State::WaitingApproval, refused.reason(), Some(next));
+        }
+        self.describe_work(review, now)
+    }
+
+    fn describe_work(&self, review: &Review, now: Timestamp) -> Description {
+        let head = review.position.baseline.head.short();
+        let (work, step) = match review.open_round() {
+            Some(round) => {
+                let verdicts = count(review.gating_verdicts(round).len(), "verdict");
+                let work =
+                    format!("round {}, attempt {}, with {verdicts} in hand", round.number, round.attempts.current);
+                (
+                    work,
+                    Some(review.round_step(round, &self.settings))
+                        .filter(|_| !review.has_floor(round, self.settings.floor)),
+                )
+            }
+            None if review.check.is_some() => {
+                ("checking the new findings against earlier rulings".to_owned(), review.check_step(&self.settings))
+            }
+            None => return say(State::Evaluating, format!("{head} has not been reviewed yet"), Some(REVIEW.into())),
+        };
+        let retry_at = if let Some(Step::RetryAt(at)) = step { Some(at) } else { None };
+        let waits = retry_at.is_some() || review.jobs.iter().any(Job::is_live);
+        let pool = &review.terms.pool;
+        match self.lanes.get(pool).and_then(|lane| lane.pause(now)) {
+            Some(outage) if waits && !review.jobs.iter().any(Job::is_running) => Description {
+                resume_at: retry_at.max(Some(outage.until)),
+                pause: Some(outage.stop.clone()),
+                ..say(State::Paused, format!("the pool `{pool}` is paused ({})", outage.stop), Some(REVIEW.into()))
+            },
+            _ => Description { resume_at: retry_at, ..say(State::Evaluating, work, Some(REVIEW.into())) },
+        }
+    }
+}
+
+impl Skip {
+    pub fn reason(self, subject: &Subject) -> String {
+        match self {
+            Self::EmptyDiff => format!("the branch changes nothing against {}", short_name(&subject.target)),
+            Self::ModeOff => "the policy's mode is off".into(),
+            Self::Exempt => "the policy exempts every changed file".into(),
+        }
+    }
+}
+
+impl RefusedApply {
+    pub fn reason(&self) -> String {
+        let who = if self.by_operator { "the operator" } else { "--no-apply" };
+        format!("the change edits rules ({}), and {who} forbids applying them", join(&self.rules, ", "))
+    }
+}
+
+fn ids(findings: &[FindingId]) -> String {
+    join(findings, " ")
+}
+
+impl Review {
+    fn override_command(&self) -> String {
+        format!("brake1 override --at {} --reason '…'", self.position.baseline.head.short())
+    }
+
+    fn describe_pass(&self, pass: Pass) -> Description {
+        let mut reason = match pass {
+            Pass::Clean { round } => format!("round {round} came back clean"),
+            Pass::CapSpent => "the round cap is spent, so this draft was not re-verified".into(),
+            Pass::Override => {
+                let made = self.moves.iter().rfind(|recorded| recorded.made.name() == "override");
+                let said = made.map(|made| format!(" by {}: {}", made.by, made.made.reason().unwrap_or_default()));
+                format!("overridden{}", said.unwrap_or_default())
+            }
+        };
+        let rejections = self.rejections();
+        if !rejections.is_empty() {
+            reason += &format!("; {} left standing ({})", count(rejections.len(), "rejection"), ids(&rejections));
+        }
+        say(State::Passed, reason, None)
+    }
+
+    fn describe_authors_turn(&self) -> Option<Description> {
+        let (unruled, unfixed) = (self.finding_ids(Entry::needs_ruling), self.unfixed());
+        if !unruled.is_empty() {
+            let verb = if unruled.len() == 1 { "needs" } else { "need" };
+            let reason = format!("{} {verb} a ruling", count(unruled.len(), "finding"));
+            return Some(say(State::NeedsAuthor, reason, Some(format!("brake1 accept {}", ids(&unruled)))));
+        }
+        let reason = format!("commit a fix for what was accepted ({}); the draft has not changed", ids(&unfixed));
+        (!unfixed.is_empty()).then(|| say(State::NeedsAuthor, reason, Some(REVIEW.into())))
+    }
+
+    fn describe_escalation(&self, escalation: Escalation) -> Description {
+        let last_stop = |is_check: bool| {
+            let jobs = self.jobs.iter().filter(|job| job.seat().is_none() == is_check);
+            let last = jobs.filter_map(Job::failure).max_by_key(|(at, _)| *at);
+            last.map(|(_, stop)| format!("; the last stop was {stop}")).unwrap_or_default()
+        };
+        let (reason, next) = match escalation {
+            Escalation::Recurrence => {
+                let recurring = self.findings.iter().filter(|entry| entry.recurs());
+                let pairs = recurring.filter_map(|entry| Some(format!("{} repeats {}", entry.id, entry.repeats?)));
+                let reason = format!("{}, which a ruling had settled", join(pairs, " and "));
+                (reason, format!("brake1 accept {}", ids(&self.finding_ids(Entry::recurs))))
+            }
+            Escalation::RoundFellShort => {
+                let attempts = self.rounds.last().map_or(0, |round| round.attempts.current);
+                let reason = format!("round {} is below its floor after {attempts} attempts", self.rounds.len());
+                (reason + &last_stop(false), "brake1 retry".into())
+            }
+            Escalation::CheckFellShort => {
+                (format!("the recurrence check has run out of attempts{}", last_stop(true)), "brake1 retry".into())
+            }
+            Escalation::StandingRejections => {
+                let reason = format!("the policy holds a pass over standing rejections ({})", ids(&self.held));
+                (reason, self.override_command())
+            }
+        };
+        say(State::Escalated, reason, Some(next))
+    }
+}

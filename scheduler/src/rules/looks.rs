@@ -1,0 +1,178 @@
+//! Events are hints: the forge is read again before anything is spent or passed, and on a timer.
+
+use std::{sync::Arc, time::Duration};
+
+use brake1_common::{ids::ReviewId, instrument::Finding};
+use jiff::Timestamp;
+
+use super::{
+    Settings,
+    gate::{Gate, Tracked},
+    plan::{Plan, Position, Subject, Trial, Work},
+};
+
+/// How long a look is good for when a job is claimed. The slots of one round share it.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+/// A request to read the forge. A review has one under way at most.
+#[derive(Debug)]
+pub struct Look {
+    pub review: ReviewId,
+    pub subject: Subject,
+    /// What was seen last. If the refs have not moved, nothing needs to be worked out again.
+    pub position: Position,
+    pub trial: Trial,
+    /// Some if a plan is wanted too: the earlier findings that it must tell of.
+    pub earlier: Option<Vec<Finding>>,
+    pub last_plan: Option<Arc<Plan>>,
+}
+
+#[derive(Debug)]
+pub enum Seen {
+    /// The branch no longer exists.
+    Gone,
+    At(Position),
+    Planned(Arc<Plan>),
+    /// The refs could be read, but the policy or the change is in the way.
+    Unplannable(Position, String),
+    Unreadable(String),
+}
+
+#[derive(Default)]
+pub(super) struct Sight {
+    begun: u64,
+    ended: u64,
+    ended_at: Option<Timestamp>,
+    /// Looks up to this one began before the review's last event.
+    outdated: u64,
+    /// Someone waits for the look with this number.
+    wanted: u64,
+    failures: u32,
+    problem: Option<String>,
+    pub unreadable: bool,
+    pub plan: Option<Arc<Plan>>,
+}
+
+impl Sight {
+    pub fn outdate(&mut self) {
+        self.outdated = self.begun;
+    }
+
+    /// The number of the first look that begins from now on.
+    pub fn want(&mut self) -> u64 {
+        self.wanted = self.begun + 1;
+        self.wanted
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ended == self.begun && self.ended >= self.wanted
+    }
+
+    pub fn is_fresh(&self, now: Timestamp) -> bool {
+        self.ended > self.outdated && self.ended_at.is_some_and(|at| now < at + FRESH_FOR)
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// When a look that failed is tried again.
+    pub fn retry_at(&self, settings: &Settings) -> Option<Timestamp> {
+        let wait = FIRST_RETRY.saturating_mul(1 << self.failures.checked_sub(1)?.min(16));
+        Some(self.ended_at? + wait.min(settings.lease))
+    }
+}
+
+impl Tracked {
+    pub fn look_due(&self, settings: &Settings) -> Option<Timestamp> {
+        let (review, sight) = (&self.review, &self.sight);
+        if sight.ended < sight.begun {
+            return None;
+        }
+        if sight.ended < sight.wanted {
+            return Some(Timestamp::MIN);
+        }
+        if review.closed {
+            return None;
+        }
+        let interval = if review.open_round().is_some() { settings.watch_interval } else { settings.lease };
+        let sweep = sight.ended_at.map_or(Timestamp::MIN, |at| at + interval);
+        sight.retry_at(settings).or_else(|| review.plan_due(settings).into_iter().chain([sweep]).min())
+    }
+
+    pub fn begin_look(&mut self, settings: &Settings, now: Timestamp) -> Look {
+        self.sight.begun += 1;
+        let review = &self.review;
+        let wants_plan = review.plan_due(settings).is_some_and(|due| due <= now);
+        Look {
+            review: review.id.clone(),
+            subject: review.subject.clone(),
+            position: review.position.clone(),
+            trial: review.trial.clone(),
+            earlier: wants_plan.then(|| review.earlier()),
+            last_plan: self.sight.plan.clone(),
+        }
+    }
+}
+
+impl Gate {
+    /// Has the forge read again. [`Gate::has_looked`] tells, by the number returned, when that is done.
+    pub fn want_look(&mut self, id: &ReviewId, now: Timestamp) -> u64 {
+        let number = self.reviews.get_mut(id).map_or(0, |tracked| tracked.sight.want());
+        self.settle(id, now);
+        number
+    }
+
+    pub fn has_looked(&self, id: &ReviewId, number: u64) -> bool {
+        self.reviews.get(id).is_none_or(|tracked| tracked.sight.ended >= number)
+    }
+
+    /// Why the last look could not even tell where the refs stand.
+    pub fn unreadable(&self, id: &ReviewId) -> Option<&str> {
+        self.reviews.get(id).filter(|tracked| tracked.sight.unreadable)?.sight.problem()
+    }
+
+    /// For a reader that has read the forge itself and will start nothing.
+    pub fn observe(&mut self, id: &ReviewId, position: Option<Position>, now: Timestamp) {
+        self.change(id, now, |review| review.observe(position, now));
+    }
+
+    /// For such a reader: a skip stands only if the policy in force, whose plan this is, gives it too.
+    pub fn confirm_skip(&mut self, id: &ReviewId, plan: &Plan, now: Timestamp) {
+        let settings = self.settings.clone();
+        self.change(id, now, |review| {
+            review.leave_standing();
+            review.trial = plan.terms.trial.clone();
+            if let Work::Skip(_) = plan.work {
+                review.follow(plan, &settings, now);
+            }
+        });
+    }
+
+    /// The look that was under way has ended.
+    pub fn looked(&mut self, id: &ReviewId, seen: Seen, now: Timestamp) {
+        let Some(Tracked { review, sight, .. }) = self.reviews.get_mut(id) else { return };
+        (sight.ended, sight.ended_at, sight.problem) = (sight.begun, Some(now), None);
+        sight.unreadable = matches!(seen, Seen::Unreadable(_));
+        match seen {
+            Seen::Gone => review.observe(None, now),
+            Seen::At(position) => review.observe(Some(position), now),
+            Seen::Planned(plan) => {
+                review.observe(Some(plan.position.clone()), now);
+                if sight.ended > sight.outdated {
+                    review.follow(&plan, &self.settings, now);
+                }
+                sight.plan = Some(plan);
+            }
+            Seen::Unplannable(position, problem) => {
+                review.observe(Some(position), now);
+                sight.problem = Some(problem);
+            }
+            Seen::Unreadable(problem) => sight.problem = Some(problem),
+        }
+        sight.failures = if sight.problem.is_some() { sight.failures + 1 } else { 0 };
+        self.settle(id, now);
+        self.answer_waiting_claims(id, now);
+    }
+}

@@ -1,0 +1,69 @@
+//! When a review may go on after findings, and every way in which it can pass.
+
+use brake1_common::{ids::FindingId, instrument::Decision};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    plan::Audit,
+    review::{Review, Standing},
+    round::{Outcome, Round},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Pass {
+    Clean {
+        round: u32,
+    },
+    /// No evaluator has seen this draft.
+    CapSpent,
+    Override,
+}
+
+impl Review {
+    /// Every finding has a ruling, and the draft has changed if one was accepted.
+    pub(super) fn is_answered(&self) -> bool {
+        self.findings.iter().all(|entry| entry.checked && !entry.needs_ruling()) && self.unfixed().is_empty()
+    }
+
+    /// Accepted findings whose draft is still the current one. Once a later round has been completed, it has checked them.
+    pub(super) fn unfixed(&self) -> Vec<FindingId> {
+        self.finding_ids(|entry| {
+            entry.ruled.as_ref().is_some_and(|ruled| {
+                ruled.ruling.decision == Decision::Accept
+                    && !entry.waived
+                    && ruled.tree == self.position.tree
+                    && !self.rounds[ruled.after_round..].iter().any(Round::is_complete)
+            })
+        })
+    }
+
+    pub(super) fn rejections(&self) -> Vec<FindingId> {
+        self.finding_ids(|entry| entry.decision() == Some(Decision::Reject))
+    }
+
+    /// The pass that an answered review has earned instead of another round, if any.
+    pub(super) fn earned_pass(&self, audit: &Audit, floor: usize) -> Option<Pass> {
+        // Any round will do that asked the very same of the very same baseline: its verdicts are not bought again.
+        let clean = self.rounds.iter().rev().find(|round| {
+            round.outcome == Outcome::Clean
+                && round.baseline == self.position.baseline
+                && round.audit.gating().eq(audit.gating())
+                && self.has_floor(round, floor)
+        });
+        if let Some(round) = clean {
+            return Some(Pass::Clean { round: round.number });
+        }
+        let with_findings = self.rounds[self.capped_from..].iter().filter(|round| round.outcome == Outcome::Findings);
+        self.terms.max_rounds.filter(|cap| with_findings.count() >= *cap).map(|_| Pass::CapSpent)
+    }
+
+    pub(super) fn pass_or_hold(&mut self, pass: Pass) {
+        if self.terms.hold_on_rejections {
+            self.held = self.finding_ids(|entry| entry.decision() == Some(Decision::Reject) && !entry.waived);
+        }
+        if self.held.is_empty() {
+            self.standing = Some(Standing::Passed(pass));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The check that asks a model whether a new finding is, in substance, one that a ruling has settled.
+
+use brake1_common::{answer::Recurrence, ids::FindingId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Settings,
+    attempts::{Attempts, Step},
+    job::{Job, Task},
+    review::Review,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Check {
+    round: u32,
+    findings: Vec<FindingId>,
+    settled: Vec<FindingId>,
+    pub attempts: Attempts,
+    pub fell_short: bool,
+}
+
+impl Check {
+    fn task(&self) -> Task {
+        Task::Recurrence { findings: self.findings.clone(), settled: self.settled.clone() }
+    }
+}
+
+impl Review {
+    pub(super) fn check_step(&self, settings: &Settings) -> Option<Step> {
+        let check = self.check.as_ref().filter(|check| !check.fell_short)?;
+        let task = check.task();
+        Some(check.attempts.step(self.jobs.iter().filter(|job| job.task == task), settings.retry_delay))
+    }
+
+    /// Needs no look at the forge, since the check is about findings and outlives a push.
+    pub(super) fn advance_check(&mut self, settings: &Settings, now: Timestamp) {
+        self.start_check();
+        let step = self.check_step(settings);
+        let Some(check) = &mut self.check else { return };
+        match step {
+            Some(Step::Continue) => {}
+            Some(Step::RetryAt(at)) if at <= now => check.attempts.begin_next(),
+            Some(Step::Exhausted) => return check.fell_short = true,
+            Some(Step::Running | Step::RetryAt(_)) | None => return,
+        }
+        self.jobs.push(Job::waiting(check.round, check.attempts.current, check.task(), self.terms.pool.clone(), now));
+    }
+
+    fn start_check(&mut self) {
+        while self.check.is_none()
+            && let Some(round) = self.findings.iter().find(|entry| !entry.checked).map(|entry| entry.round)
+        {
+            let findings = self.finding_ids(|entry| !entry.checked && entry.round == round);
+            let settled = self.finding_ids(|entry| entry.ruled.is_some() && entry.round < round);
+            if settled.is_empty() {
+                self.mark_checked(&findings, &[]);
+            } else {
+                self.check = Some(Check { round, findings, settled, attempts: Attempts::default(), fell_short: false });
+            }
+        }
+    }
+
+    /// The first valid answer counts, late or not.
+    pub(super) fn answer_check(&mut self, task: &Task, recurrences: &[Recurrence], now: Timestamp) {
+        // An escalation is a human's to end. The `retry` that ends it asks again.
+        if let Some(check) = self.check.take_if(|check| check.task() == *task && !check.fell_short) {
+            self.mark_checked(&check.findings, recurrences);
+            self.cancel_jobs(now, |job| job.task == *task);
+        }
+    }
+
+    fn mark_checked(&mut self, findings: &[FindingId], recurrences: &[Recurrence]) {
+        for entry in self.findings.iter_mut().filter(|entry| findings.contains(&entry.id)) {
+            entry.checked = true;
+            entry.repeats = recurrences.iter().find(|found| found.finding == entry.id).map(|found| found.repeats);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! How a job ends: what counts as a verdict, and which stops use up an attempt.
+
+use brake1_common::{
+    answer::{Answer, AxisAnswer, Cause, Recurrence, Stop},
+    ids::{JobId, PoolName},
+    models::Class,
+    wire::{Reply, Report},
+};
+use jiff::Timestamp;
+
+use super::{
+    gate::{Action, Gate},
+    job::{End, Job, JobState, Task},
+    plan::Panel,
+};
+
+/// How often a job may be turned away while others get through, before the fault is taken to be its own.
+const MAX_SINGLED_OUT: u32 = 5;
+
+enum Verdict {
+    Axes(Vec<AxisAnswer>),
+    Recurrences(Vec<Recurrence>),
+}
+
+impl Gate {
+    pub(super) fn report(&mut self, Report { claim, answer, usage, models }: Report, now: Timestamp) {
+        self.reply(claim.clone(), Reply::Stored);
+        if let Some(tracked) = self.reviews.get_mut(&claim.job.review) {
+            // A worker that is told to stop gives up the claims that it still waits on.
+            tracked.claims.retain(|waiting| *waiting != claim);
+        }
+        let Some(job) = self.job_mut(&claim.job) else { return };
+        let (task, pool, is_running) = (job.task.clone(), job.pool.clone(), job.is_running());
+        let Some(run) = job.run_of(&claim) else { return };
+        run.note_usage(usage);
+        run.reported = true;
+        let (started, billed) = (run.started_at, run.usage.is_some_and(|usage| usage.tokens() > 0));
+
+        match judge(&task, answer, &run.model, &models) {
+            Ok(verdict) => self.accept(&claim.job, verdict, started, now),
+            Err(stop) if !stop.cause.is_the_pools() => self.stop(&claim.job, stop, now),
+            Err(stop) if billed || !is_running => {
+                self.pause(&pool, &stop, started, now);
+                self.stop(&claim.job, stop, now);
+            }
+            Err(stop) => self.turn_away(&claim.job, stop, started, now),
+        }
+    }
+
+    fn job_mut(&mut self, id: &JobId) -> Option<&mut Job> {
+        self.reviews.get_mut(&id.review)?.review.job_mut(id)
+    }
+
+    fn accept(&mut self, id: &JobId, verdict: Verdict, started: Timestamp, now: Timestamp) {
+        let Some(job) = self.job_mut(id) else { return };
+        let (round, task, pool) = (job.round, job.task.clone(), job.pool.clone());
+        job.end(End::Verdict(if let Verdict::Axes(axes) = &verdict { axes.clone() } else { Vec::new() }), now);
+
+        let concurrency = self.settings.pools.get(&pool).map_or(1, |pool| pool.concurrency);
+        let lane = self.lanes.entry(pool.clone()).or_default();
+        self.changes.pools.extend(lane.outage.is_some().then_some(pool));
+        lane.succeed(started, concurrency);
+
+        self.change(&id.review, now, |review| match (verdict, &task) {
+            (Verdict::Axes(axes), Task::Evaluate { slot, panel }) => {
+                review.seat_verdict(round, *slot, panel, axes, now)
+            }
+            (Verdict::Recurrences(found), _) => review.answer_check(&task, &found, now),
+            (Verdict::Axes(_), Task::Recurrence { .. }) => {}
+        });
+    }
+
+    /// A job that was cancelled or given up for lost has had its end already, and only its usage is news.
+    pub(super) fn stop(&mut self, id: &JobId, stop: Stop, now: Timestamp) {
+        let (cause, stop) = (stop.cause, stop.shortened());
+        let ended = self.change(&id.review, now, |review| {
+            let job = review.job_mut(id).filter(|job| job.is_live())?;
+            job.end(End::Stopped(stop), now);
+            let successor = Job::waiting(job.round, job.attempt, job.task.clone(), job.pool.clone(), now);
+            let pool = job.pool.clone();
+            review.jobs.extend((cause == Cause::Interrupted).then_some(successor));
+            Some(pool)
+        });
+        self.changes.actions.extend(ended.flatten().map(|pool| Action::CountStop { pool, cause }));
+    }
+
+    /// The job has audited nothing and has not started: it waits for the pool again, and uses up no attempt.
+    fn turn_away(&mut self, id: &JobId, stop: Stop, started: Timestamp, now: Timestamp) {
+        let job = self.reviews.get_mut(&id.review).and_then(|tracked| tracked.review.job_mut(id));
+        let Some(job) = job else { return };
+        let pool = job.pool.clone();
+        let lane = self.lanes.entry(pool.clone()).or_default();
+        job.singled_out += u32::from(job.turned_away_at.replace(now).is_some_and(|at| lane.got_through_since(at)));
+        if job.singled_out >= MAX_SINGLED_OUT {
+            let message = format!("turned away again and again while other jobs got through: {}", stop.message);
+            return self.stop(id, Stop { message, ..stop }, now);
+        }
+        job.state = JobState::Waiting { since: now };
+        self.pause(&pool, &stop, started, now);
+        self.change(&id.review, now, |_| ());
+    }
+
+    fn pause(&mut self, pool: &PoolName, stop: &Stop, started: Timestamp, now: Timestamp) {
+        let lane = self.lanes.entry(pool.clone()).or_default();
+        let was_paused = lane.pause(now).is_some();
+        lane.refuse(&stop.clone().shortened(), started, self.settings.retry_delay, now);
+        self.changes.pools.insert(pool.clone());
+        if !was_paused {
+            // Rounds that hold their floor stop waiting for it.
+            let waiting: Vec<_> = lane.waiting_jobs().map(|job| job.review.clone()).collect();
+            let holds_floor = |gate: &Self, id| {
+                let review = gate.review(id)?;
+                review.open_round().filter(|round| review.has_floor(round, gate.settings.floor)).map(drop)
+            };
+            for id in &waiting {
+                if holds_floor(self, id).is_some() {
+                    self.change(id, now, |_| ());
+                }
+            }
+        }
+    }
+}
+
+fn invalid<T>(why: impl std::fmt::Display) -> Result<T, Stop> {
+    Err(Stop::new(Cause::InvalidAnswer, why))
+}
+
+fn judge(task: &Task, answer: Answer, asked: &str, answered: &[String]) -> Result<Verdict, Stop> {
+    let wanted = Class::of(asked).unwrap_or(Class::LOWEST_ALLOWED);
+    let lower = answered.iter().find(|model| Class::of(model).is_some_and(|class| class < wanted));
+    match (task, answer, lower) {
+        (_, Answer::Stopped(stop), _) => Err(stop),
+        (_, _, Some(model)) => Err(Stop::new(Cause::LowerModel, format!("{model} answered in place of {asked}"))),
+        (Task::Evaluate { panel, .. }, Answer::Axes(axes), None) => judge_axes(panel, axes).map(Verdict::Axes),
+        (Task::Recurrence { findings, settled }, Answer::Recurrences(found), None) => {
+            match found.iter().find(|pair| !findings.contains(&pair.finding) || !settled.contains(&pair.repeats)) {
+                Some(pair) => {
+                    invalid(format!("{} and {} are not a new and a settled finding", pair.finding, pair.repeats))
+                }
+                None => Ok(Verdict::Recurrences(found)),
+            }
+        }
+        _ => invalid("it answers another task"),
+    }
+}
+
+/// Findings on an axis that was not asked are kept, since dropping one could pass a change.
+fn judge_axes(panel: &Panel, mut answers: Vec<AxisAnswer>) -> Result<Vec<AxisAnswer>, Stop> {
+    for axis in &panel.axes {
+        let mut answered = false;
+        // Structured output may change the letter case of an id.
+        for answer in answers.iter_mut().filter(|answer| answer.id.trim().eq_ignore_ascii_case(axis.as_str())) {
+            answer.id = axis.to_string();
+            answered |= !answer.findings.is_empty() || !answer.basis.trim().is_empty();
+        }
+        if !answered {
+            return invalid(format!("the axis `{axis}` has neither a finding nor a basis for calling it clean"));
+        }
+    }
+    Ok(answers)
+}

@@ -1,0 +1,258 @@
+//! The whole gate on one branch: its state, and what moves it on.
+
+use brake1_common::{
+    ids::{FindingId, JobId, ReviewId},
+    instrument::Finding,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Settings,
+    attempts::Step,
+    findings::Entry,
+    job::{End, Job},
+    moves::RecordedMove,
+    passing::Pass,
+    plan::{Plan, Position, RefusedApply, Skip, Subject, Terms, Trial, Work},
+    recurrence::Check,
+    round::{Outcome, Round},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Review {
+    pub(super) id: ReviewId,
+    pub(super) subject: Subject,
+    pub(super) opened_at: Timestamp,
+    pub(super) position: Position,
+    /// What the last `review` command asked for.
+    pub(super) trial: Trial,
+    /// Those of the last plan.
+    pub(super) terms: Terms,
+    /// Something has happened that the last plan could not know of.
+    pub(super) replan: bool,
+    /// The branch is gone.
+    pub(super) closed: bool,
+    /// Holds for the current baseline only.
+    pub(super) standing: Option<Standing>,
+    pub(super) rounds: Vec<Round>,
+    /// Rounds before this index led to an earlier pass, and do not count toward the round cap.
+    pub(super) capped_from: usize,
+    pub(super) jobs: Vec<Job>,
+    pub(super) findings: Vec<Entry>,
+    pub(super) check: Option<Check>,
+    /// A round fell short, and no human has answered yet. It outlives the round, which a push supersedes.
+    pub(super) fell_short: bool,
+    /// The rejections that hold up a pass until a human has seen them.
+    pub(super) held: Vec<FindingId>,
+    pub(super) moves: Vec<RecordedMove>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Standing {
+    Passed(Pass),
+    Skipped(Skip),
+    AwaitingApproval(RefusedApply),
+}
+
+/// Only a human ends one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Escalation {
+    Recurrence,
+    RoundFellShort,
+    CheckFellShort,
+    StandingRejections,
+}
+
+impl Review {
+    pub(super) fn new(id: ReviewId, subject: Subject, position: Position, now: Timestamp) -> Self {
+        Self {
+            id,
+            subject,
+            opened_at: now,
+            position,
+            trial: Trial::default(),
+            terms: Terms::default(),
+            replan: true,
+            closed: false,
+            standing: None,
+            rounds: Vec::new(),
+            capped_from: 0,
+            jobs: Vec::new(),
+            findings: Vec::new(),
+            check: None,
+            fell_short: false,
+            held: Vec::new(),
+            moves: Vec::new(),
+        }
+    }
+
+    pub fn id(&self) -> &ReviewId {
+        &self.id
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// Nothing more will happen unless someone asks.
+    pub fn is_at_rest(&self) -> bool {
+        self.closed && !self.jobs.iter().any(Job::is_live)
+    }
+
+    pub(super) fn numbered_jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        (1..).zip(&self.jobs).map(|(number, job)| (JobId { review: self.id.clone(), number }, job))
+    }
+
+    pub(super) fn job(&self, id: &JobId) -> Option<&Job> {
+        self.jobs.get((id.number as usize).checked_sub(1)?)
+    }
+
+    pub(super) fn job_mut(&mut self, id: &JobId) -> Option<&mut Job> {
+        self.jobs.get_mut((id.number as usize).checked_sub(1)?)
+    }
+
+    /// A job that was given up for lost has been paid for, so it may finish while there is a place for its answer.
+    pub(super) fn could_still_use(&self, id: &JobId) -> bool {
+        self.job(id).filter(|job| !job.is_cancelled()).is_some_and(|job| match job.seat() {
+            Some(_) => self.unfinished_round().is_some_and(|round| round.number == job.round),
+            None => self.check.is_some(),
+        })
+    }
+
+    pub(super) fn cancel_jobs(&mut self, now: Timestamp, unwanted: impl Fn(&Job) -> bool) {
+        for job in self.jobs.iter_mut().filter(|job| job.is_live() && unwanted(job)) {
+            job.end(End::Cancelled, now);
+        }
+    }
+
+    pub(super) fn escalation(&self) -> Option<Escalation> {
+        if self.findings.iter().any(Entry::recurs) {
+            Some(Escalation::Recurrence)
+        } else if self.fell_short {
+            Some(Escalation::RoundFellShort)
+        } else if self.check.as_ref().is_some_and(|check| check.fell_short) {
+            Some(Escalation::CheckFellShort)
+        } else {
+            (!self.held.is_empty()).then_some(Escalation::StandingRejections)
+        }
+    }
+
+    /// Someone ran `review`.
+    pub(super) fn request(&mut self, subject: Subject, trial: Trial) {
+        if subject.target != self.subject.target {
+            // Another target has another policy, even where the merge base is the same.
+            self.leave_standing();
+        }
+        (self.subject, self.trial, self.replan) = (subject, trial, true);
+    }
+
+    /// The forge was read. None means that the branch is gone.
+    pub(super) fn observe(&mut self, position: Option<Position>, now: Timestamp) {
+        let Some(position) = position else {
+            self.supersede(now);
+            self.closed = true;
+            return;
+        };
+        if position.baseline != self.position.baseline {
+            self.supersede(now);
+            self.leave_standing();
+        } else if position.tip != self.position.tip && self.rests_on_policy_alone() {
+            self.leave_standing();
+        }
+        (self.position, self.closed) = (position, false);
+    }
+
+    fn rests_on_policy_alone(&self) -> bool {
+        self.is_skipped_by_policy() || matches!(self.standing, Some(Standing::AwaitingApproval(_)))
+    }
+
+    pub fn is_skipped_by_policy(&self) -> bool {
+        matches!(self.standing, Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt)))
+    }
+
+    pub(super) fn leave_standing(&mut self) {
+        if let Some(Standing::Passed(_)) = self.standing.take() {
+            self.capped_from = self.rounds.len();
+        }
+        self.replan = true;
+    }
+
+    /// The earlier findings that evaluators are told of. A round freezes them when it opens.
+    pub fn earlier(&self) -> Vec<Finding> {
+        match self.unfinished_round() {
+            Some(round) => round.earlier.clone(),
+            None => self.findings.iter().filter(|entry| entry.ruled.is_some()).map(Entry::shown).collect(),
+        }
+    }
+
+    /// When the review next needs a plan, read afresh, to move on.
+    pub(super) fn plan_due(&self, settings: &Settings) -> Option<Timestamp> {
+        if self.closed {
+            return None;
+        }
+        if self.replan {
+            return Some(Timestamp::MIN);
+        }
+        if self.standing.is_some() || self.escalation().is_some() {
+            return None;
+        }
+        let Some(round) = self.open_round() else { return self.is_answered().then_some(Timestamp::MIN) };
+        match self.round_step(round, settings) {
+            Step::Running => None,
+            Step::RetryAt(at) if !self.has_floor(round, settings.floor) => Some(at),
+            _ => Some(Timestamp::MIN),
+        }
+    }
+
+    /// Takes every step that a plan allows. The plan must have been read after all that happened to the review.
+    pub(super) fn follow(&mut self, plan: &Plan, settings: &Settings, now: Timestamp) {
+        if self.closed || plan.position != self.position || plan.earlier != self.earlier() {
+            return;
+        }
+        self.replan = false;
+        match self.standing {
+            Some(Standing::Passed(Pass::Override)) => return,
+            // A pass on other terms than this command's has to be earned again, or found among the rounds.
+            Some(Standing::Passed(_)) if plan.terms.trial == self.terms.trial => return,
+            _ => self.standing = None,
+        }
+        self.terms = plan.terms.clone();
+        for job in self.jobs.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
+            job.pool = plan.terms.pool.clone();
+        }
+        self.cancel_jobs(now, |job| job.seat().is_some_and(|(_, panel)| !plan.asks(panel)));
+        if self.escalation().is_some() {
+            return;
+        }
+        match &plan.work {
+            Work::Skip(skip) => {
+                self.supersede(now);
+                self.standing = Some(Standing::Skipped(*skip));
+            }
+            Work::AwaitApproval(refused) => self.standing = Some(Standing::AwaitingApproval(refused.clone())),
+            Work::Audit(audit) => {
+                self.advance_round(audit, settings, now);
+                if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
+                    match self.earned_pass(audit, settings.floor) {
+                        Some(pass) => self.pass_or_hold(pass),
+                        None => self.open_next_round(audit, plan.earlier.clone(), settings.floor, now),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends the unfinished round for good. A recurrence check is about findings, so it goes on.
+    pub(super) fn supersede(&mut self, now: Timestamp) {
+        if self.unfinished_round().is_some() {
+            self.cancel_jobs(now, |job| job.seat().is_some());
+            self.end_round(Outcome::Superseded);
+        }
+    }
+}

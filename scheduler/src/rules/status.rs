@@ -1,0 +1,278 @@
+//! A review as the API and `--json` show it.
+
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
+
+use brake1_common::{
+    answer::{AxisAnswer, Stop},
+    ids::{AxisId, FindingId, PoolName, ReviewId, Sha},
+    instrument::Finding,
+    usage::{Money, Usage},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    findings::{self, Entry},
+    gate::Gate,
+    job::{End, Job, JobState},
+    moves::RecordedMove,
+    passing::Pass,
+    plan::{Confidence, Skip},
+    review::{Review, Standing},
+    round::{Outcome, Round},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    WaitingApproval,
+    Evaluating,
+    Paused,
+    NeedsAuthor,
+    Escalated,
+    Passed,
+    Skipped,
+    Closed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub id: ReviewId,
+    pub state: State,
+    pub reason: String,
+    pub next: Option<String>,
+    pub resume_at: Option<Timestamp>,
+    pub repo: String,
+    pub branch: String,
+    pub target: String,
+    pub head: Sha,
+    pub base: Sha,
+    pub rounds: Vec<RoundStatus>,
+    pub findings: Vec<Finding>,
+    /// The findings that someone has to act on.
+    pub pending: Vec<FindingId>,
+    pub deviations: Vec<String>,
+    pub confidence: Confidence,
+    pub reverified: bool,
+    pub unsent: Vec<String>,
+    pub usage: Spend,
+    pub jobs: Vec<JobStatus>,
+    pub moves: Vec<RecordedMove>,
+    pub skipped: Option<Skip>,
+    /// What the pool said, while the review is paused for it.
+    pub pause: Option<Stop>,
+    /// Why the repository or its policy cannot be used, while the review is paused for that.
+    pub problem: Option<String>,
+    /// Differs whenever anything else here does.
+    pub revision: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RoundStatus {
+    pub number: u32,
+    pub head: Sha,
+    pub attempts: u32,
+    pub verdicts: usize,
+    pub outcome: Outcome,
+    /// Empty until the round's findings are shown.
+    pub axes: Vec<AxisStatus>,
+    /// What evaluators with the unapplied context raised. These gate nothing and take no ruling.
+    pub base_findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AxisStatus {
+    pub id: AxisId,
+    pub reading: Reading,
+    pub verdicts: usize,
+    /// What each evaluator that raised nothing says it read.
+    pub bases: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading {
+    Consistent,
+    Partial,
+    Negative,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub round: u32,
+    pub attempt: u32,
+    /// None for a recurrence check.
+    pub slot: Option<u32>,
+    pub state: JobPhase,
+    pub stop: Option<Stop>,
+    pub pool: PoolName,
+    pub model: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// None where nothing is known.
+    pub usage: Option<Spend>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobPhase {
+    Waiting,
+    Running,
+    Verdict,
+    Stopped,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spend {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub usd: f64,
+}
+
+impl Spend {
+    fn new(Usage { input, output, cache_read, cache_write, .. }: Usage, cost: Money) -> Self {
+        Self { input, output, cache_read, cache_write, usd: cost.usd() }
+    }
+
+    pub fn tokens(&self) -> u64 {
+        [self.output, self.cache_read, self.cache_write].into_iter().fold(self.input, u64::saturating_add)
+    }
+
+    pub fn cost(&self) -> Money {
+        Money::from_usd(self.usd)
+    }
+}
+
+impl State {
+    /// The review goes on without anyone's help.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Evaluating | Self::Paused)
+    }
+
+    pub fn lets_merge(self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped)
+    }
+
+    pub fn needs_human(self) -> bool {
+        matches!(self, Self::Escalated | Self::WaitingApproval)
+    }
+}
+
+impl Gate {
+    pub fn statuses(&self, now: Timestamp) -> Vec<Status> {
+        self.reviews.keys().filter_map(|id| self.status(id, now)).collect()
+    }
+
+    pub fn status(&self, id: &ReviewId, now: Timestamp) -> Option<Status> {
+        let tracked = self.reviews.get(id)?;
+        let review = &tracked.review;
+        let said = self.describe(tracked, now);
+        let accounts = || review.jobs.iter().filter_map(Job::account);
+        let mut status = Status {
+            id: id.clone(),
+            state: said.state,
+            reason: said.reason,
+            next: said.next,
+            resume_at: said.resume_at,
+            repo: review.subject.repo.clone(),
+            branch: review.subject.branch.clone(),
+            target: review.subject.target.clone(),
+            head: review.position.baseline.head.clone(),
+            base: review.position.baseline.base.clone(),
+            rounds: review.rounds.iter().map(|round| review.round_status(round)).collect(),
+            findings: review.findings.iter().filter(|entry| entry.checked).map(Entry::shown).collect(),
+            pending: [review.finding_ids(Entry::needs_ruling), review.unfixed(), review.held.clone()].concat(),
+            deviations: review.terms.deviations.clone(),
+            confidence: review.terms.confidence,
+            reverified: !matches!(review.standing, Some(Standing::Passed(Pass::CapSpent | Pass::Override))),
+            unsent: review.terms.unsent.clone(),
+            usage: Spend::new(accounts().map(|(usage, _)| usage).sum(), accounts().map(|(_, cost)| cost).sum()),
+            jobs: review.jobs.iter().map(Job::status).collect(),
+            moves: review.moves.clone(),
+            skipped: if let Some(Standing::Skipped(skip)) = review.standing { Some(skip) } else { None },
+            pause: said.pause,
+            problem: said.problem,
+            revision: String::new(),
+        };
+        let mut hasher = DefaultHasher::new();
+        serde_json::to_vec(&status).ok()?.hash(&mut hasher);
+        status.revision = format!("{:016x}", hasher.finish());
+        Some(status)
+    }
+}
+
+impl Review {
+    fn round_status(&self, round: &Round) -> RoundStatus {
+        let mut status = RoundStatus {
+            number: round.number,
+            head: round.baseline.head.clone(),
+            attempts: round.attempts.current,
+            verdicts: self.gating_verdicts(round).len(),
+            outcome: round.outcome,
+            axes: Vec::new(),
+            base_findings: Vec::new(),
+        };
+        if round.is_complete() && self.findings.iter().all(|entry| entry.checked || entry.round != round.number) {
+            for panel in round.audit.gating() {
+                let verdicts = self.verdicts(round, panel);
+                status.axes.extend(panel.axes.iter().map(|axis| axis_status(axis, &verdicts)));
+            }
+            let unapplied = round.audit.panels.iter().filter(|panel| !panel.gates);
+            let verdicts: Vec<_> = unapplied.flat_map(|panel| self.verdicts(round, panel)).collect();
+            let merged = findings::merge(&verdicts);
+            status.base_findings = merged.iter().map(|merged| merged.shown(FindingId(0), round.number)).collect();
+        }
+        status
+    }
+}
+
+fn axis_status(axis: &AxisId, verdicts: &[&[AxisAnswer]]) -> AxisStatus {
+    let clean_basis = |verdict: &&[AxisAnswer]| {
+        let mut answers = verdict.iter().filter(|answer| answer.id == axis.as_str());
+        answers
+            .clone()
+            .all(|answer| answer.findings.is_empty())
+            .then(|| answers.next())
+            .flatten()
+            .map(|a| a.basis.clone())
+    };
+    let bases: Vec<String> = verdicts.iter().filter_map(clean_basis).collect();
+    let reading = match bases.len() {
+        clean if clean == verdicts.len() => Reading::Consistent,
+        0 => Reading::Negative,
+        _ => Reading::Partial,
+    };
+    AxisStatus { id: axis.clone(), reading, verdicts: verdicts.len(), bases }
+}
+
+impl Job {
+    fn account(&self) -> Option<(Usage, Money)> {
+        let run = self.run()?;
+        run.usage.map(|usage| (usage, run.price.of(&usage)))
+    }
+
+    fn status(&self) -> JobStatus {
+        let (state, stop, ended_at) = match &self.state {
+            JobState::Waiting { .. } => (JobPhase::Waiting, None, None),
+            JobState::Running(_) => (JobPhase::Running, None, None),
+            JobState::Ended { at, end: End::Verdict(_), .. } => (JobPhase::Verdict, None, Some(*at)),
+            JobState::Ended { at, end: End::Stopped(stop), .. } => (JobPhase::Stopped, Some(stop.clone()), Some(*at)),
+            JobState::Ended { at, end: End::Cancelled, .. } => (JobPhase::Cancelled, None, Some(*at)),
+        };
+        JobStatus {
+            round: self.round,
+            attempt: self.attempt,
+            slot: self.seat().map(|(slot, _)| slot),
+            state,
+            stop,
+            pool: self.pool.clone(),
+            model: self.run().map(|run| run.model.clone()),
+            started_at: self.run().map(|run| run.started_at),
+            ended_at,
+            usage: self.account().map(|(usage, cost)| Spend::new(usage, cost)),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The store of embedded mode and `serve`.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension as _, params};
+
+use super::{Store, Table, Write};
+
+const SETUP: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    CREATE TABLE IF NOT EXISTS records (kind TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (kind, key));
+";
+
+/// Readers may come and go. Whoever writes must hold the state directory's lock.
+pub struct SqliteStore(Arc<Mutex<Connection>>);
+
+impl SqliteStore {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(10))?;
+            connection.execute_batch(SETUP)?;
+            rusqlite::Result::<_>::Ok(Self(Arc::new(Mutex::new(connection))))
+        };
+        open().with_context(|| format!("cannot open the database {}", path.display()))
+    }
+
+    /// For reading where nothing has been stored yet, without leaving a file behind.
+    pub fn empty() -> anyhow::Result<Self> {
+        Self::open(Path::new(":memory:"))
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let connection = self.0.clone();
+        let run = move || query(&mut connection.lock().unwrap_or_else(PoisonError::into_inner));
+        tokio::task::spawn_blocking(run).await?.context("the database failed")
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn get(&self, table: Table, key: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let key = key.to_owned();
+        self.with(move |connection| {
+            let sql = "SELECT value FROM records WHERE kind = ? AND key = ?";
+            connection.query_row(sql, params![table.name(), key], |row| row.get(0)).optional()
+        })
+        .await
+    }
+
+    async fn all(&self, table: Table) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+        self.with(move |connection| {
+            let mut query = connection.prepare("SELECT key, value FROM records WHERE kind = ?")?;
+            query.query_map([table.name()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+        .await
+    }
+
+    async fn commit(&self, writes: &[Write]) -> anyhow::Result<()> {
+        let writes = writes.to_vec();
+        self.with(move |connection| {
+            let transaction = connection.transaction()?;
+            for Write { table, key, value } in writes {
+                match value {
+                    Some(value) => transaction
+                        .prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?
+                        .execute(params![table.name(), key, value])?,
+                    None => transaction
+                        .prepare_cached("DELETE FROM records WHERE kind = ? AND key = ?")?
+                        .execute(params![table.name(), key])?,
+                };
+            }
+            transaction.commit()
+        })
+        .await
+    }
+}

@@ -1,0 +1,236 @@
+//! The one task that changes anything: it drains its inboxes into the rules, commits once, acts, and then acknowledges.
+
+mod requests;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher as _, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use brake1_common::{
+    ids::ReviewId,
+    link::{Inbound, Outbound, Receipt, SchedulerLink, beat_interval},
+    wire::{Reply, ToScheduler},
+};
+use jiff::Timestamp;
+use tokio::{
+    sync::{Semaphore, mpsc, watch},
+    task::JoinSet,
+    time::MissedTickBehavior,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::requests::Waiting;
+use crate::{
+    handle::{Handle, Health, Request},
+    metrics,
+    planner::Planner,
+    rules::{Action, Changes, Gate, Position, Seen, Subject, Trial},
+    store::{Fenced, Store, Table, Write},
+};
+
+const LOOKS_AT_ONCE: usize = 16;
+const BATCH: usize = 512;
+const STORE_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+/// Which reviews a scheduler runs, and what it knows of the workers that ran them before.
+pub enum Scope {
+    /// All of them. Workers are other processes, and may still be running its jobs.
+    Fleet,
+    /// All of them. The worker is in this process, so the jobs of the last one died with it.
+    Server,
+    /// The one that a command has asked for, with the worker in this process.
+    Review { subject: Subject, position: Position, trial: Trial },
+}
+
+pub struct Writer {
+    gate: Gate,
+    store: Arc<dyn Store>,
+    planner: Arc<Planner>,
+    link: SchedulerLink,
+    requests: mpsc::Receiver<Request>,
+    health: watch::Sender<Health>,
+    looks: JoinSet<(ReviewId, Seen)>,
+    look_places: Arc<Semaphore>,
+    waiting: Waiting,
+    receipts: Vec<Receipt>,
+    /// A hash of each review as it was last stored, so that a sweep which finds nothing new writes nothing.
+    stored: HashMap<ReviewId, u64>,
+    hasher: RandomState,
+}
+
+impl Writer {
+    pub async fn load(
+        planner: Arc<Planner>,
+        store: Arc<dyn Store>,
+        link: SchedulerLink,
+        scope: Scope,
+    ) -> anyhow::Result<(Self, Handle)> {
+        let reviews = match &scope {
+            Scope::Fleet | Scope::Server => store.reviews(Table::OpenReviews).await?,
+            Scope::Review { subject, .. } => store.review(&subject.review_id()).await?.into_iter().collect(),
+        };
+        let now = Timestamp::now();
+        let mut gate = Gate::new(planner.settings().clone(), store.outages().await?, reviews, now);
+        gate.assume_pools_mended();
+        if !matches!(scope, Scope::Fleet) {
+            gate.interrupt_running_jobs(now);
+        }
+        if let Scope::Review { subject, position, trial } = scope {
+            gate.request(subject, position, trial, now);
+        }
+        metrics::describe();
+
+        let (to_requests, requests) = mpsc::channel(BATCH);
+        let health = watch::Sender::default();
+        let handle = Handle { requests: to_requests, health: health.subscribe(), planner: planner.clone() };
+        let look_places = Arc::new(Semaphore::new(LOOKS_AT_ONCE));
+        let (looks, waiting, receipts, stored, hasher) = Default::default();
+        let writer = Self {
+            gate,
+            store,
+            planner,
+            link,
+            requests,
+            health,
+            looks,
+            look_places,
+            waiting,
+            receipts,
+            stored,
+            hasher,
+        };
+        Ok((writer, handle))
+    }
+
+    /// Ends at `shutdown`, or when another scheduler has taken over. Nothing is lost either way,
+    /// since nothing is done or acknowledged before it is stored.
+    pub async fn run(mut self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        shutdown.run_until_cancelled(self.serve()).await.unwrap_or(Ok(()))
+    }
+
+    async fn serve(&mut self) -> anyhow::Result<()> {
+        let mut echoes = tokio::time::interval(beat_interval(self.planner.settings().lease));
+        echoes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let now = Timestamp::now();
+            let until_deadline = self.gate.next_deadline(now).map(|deadline| now.duration_until(deadline.max(now)));
+            let (mut inbox, mut requests) = (Vec::new(), Vec::new());
+            tokio::select! {
+                1.. = self.link.inbox.recv_many(&mut inbox, BATCH) => {}
+                1.. = self.requests.recv_many(&mut requests, BATCH) => {}
+                Some(looked) = self.looks.join_next() => self.looked(looked?),
+                _ = echoes.tick() => self.send(Outbound::Echo(ToScheduler::Echo { sent_at: Timestamp::now() })),
+                () = tokio::time::sleep(until_deadline.unwrap_or_default().unsigned_abs()), if until_deadline.is_some() => {}
+            }
+            for inbound in inbox {
+                self.receive(inbound).await;
+            }
+            for request in requests {
+                self.take(request).await;
+            }
+            while let Some(looked) = self.looks.try_join_next() {
+                self.looked(looked?);
+            }
+            self.make_waiting_moves();
+
+            let mut changes = self.gate.poll(Timestamp::now());
+            self.commit(&changes).await?;
+            changes.actions.drain(..).for_each(|action| self.act(action));
+            for receipt in self.receipts.drain(..) {
+                receipt.acknowledge().await;
+            }
+            self.answer(&changes);
+            for id in changes.reviews {
+                if self.gate.release(&id) {
+                    self.stored.remove(&id);
+                }
+            }
+        }
+    }
+
+    fn looked(&mut self, (id, seen): (ReviewId, Seen)) {
+        self.gate.looked(&id, seen, Timestamp::now());
+    }
+
+    async fn receive(&mut self, Inbound { message, receipt }: Inbound) {
+        self.receipts.push(receipt);
+        match &message {
+            // What a job of a closed review spent is still to be counted.
+            ToScheduler::Report(report) => {
+                if let Err(error) = self.recall(&report.claim.job.review).await {
+                    return tracing::warn!("cannot take a report now, so its worker will repeat it: {error:#}");
+                }
+            }
+            ToScheduler::Echo { .. } => self.health.send_modify(|health| health.last_echo = Some(Timestamp::now())),
+            ToScheduler::Claim(_) | ToScheduler::Heartbeat(_) => {}
+        }
+        self.gate.receive(message, Timestamp::now());
+    }
+
+    /// Brings a review that lives only in the store back into memory.
+    async fn recall(&mut self, id: &ReviewId) -> anyhow::Result<()> {
+        if self.gate.review(id).is_none()
+            && let Some(review) = self.store.review(id).await?
+        {
+            self.gate.restore(review, Timestamp::now());
+        }
+        Ok(())
+    }
+
+    /// Keeps trying while the store is down. Workers keep their reports meanwhile.
+    async fn commit(&mut self, changes: &Changes) -> anyhow::Result<()> {
+        let mut writes: Vec<_> = changes.pools.iter().map(|pool| Write::outage(pool, self.gate.outage(pool))).collect();
+        for review in changes.reviews.iter().filter_map(|id| self.gate.review(id)) {
+            let [put, delete] = Write::review(review);
+            let hash = self.hasher.hash_one(&put.value);
+            if self.stored.insert(review.id().clone(), hash) != Some(hash) {
+                writes.extend([put, delete]);
+            }
+        }
+        while !writes.is_empty()
+            && let Err(error) = self.store.commit(&writes).await
+        {
+            if error.is::<Fenced>() {
+                return Err(error);
+            }
+            if self.health.borrow().store_failure.is_none() {
+                tracing::warn!("{error:#}; nothing moves until it can be stored");
+                self.health.send_modify(|health| health.store_failure = Some(format!("{error:#}")));
+            }
+            tokio::time::sleep(STORE_RETRY_DELAY).await;
+        }
+        if self.health.send_if_modified(|health| health.store_failure.take().is_some()) {
+            tracing::info!("the store takes writes again");
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Look(look) => {
+                let (planner, places) = (self.planner.clone(), self.look_places.clone());
+                self.looks.spawn(async move {
+                    let _place = places.acquire().await;
+                    (look.review.clone(), planner.look(*look).await)
+                });
+            }
+            Action::Publish { pool, job } => self.send(Outbound::Job { pool, job }),
+            Action::Reply(message) => {
+                if let Reply::Grant(grant) = &message.reply {
+                    metrics::start_at_zero(grant);
+                }
+                self.send(Outbound::Reply(message));
+            }
+            Action::Charge(charge) => metrics::charge(&charge),
+            Action::CountStop { pool, cause } => metrics::count_stop(&pool, cause),
+        }
+    }
+
+    /// What is dropped here is derived again from the state, or asked for again by its worker.
+    fn send(&self, outbound: Outbound) {
+        self.link.outbox.try_send(outbound).ok();
+    }
+}

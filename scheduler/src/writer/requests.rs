@@ -1,0 +1,128 @@
+//! Requests from people. None is answered before what it changed has been stored.
+
+use anyhow::anyhow;
+use brake1_common::ids::ReviewId;
+use jiff::Timestamp;
+
+use super::Writer;
+use crate::{
+    handle::{Answer, Error, Request},
+    rules::{Actor, Changes, Gate, Move, Status},
+    store::Table,
+};
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    for_look: Vec<ForLook>,
+    for_commit: Vec<(ReviewId, Answer<Status>)>,
+    for_change: Vec<ForChange>,
+    lists: Vec<(Vec<Status>, Answer<Vec<Status>>)>,
+}
+
+struct ForLook {
+    id: ReviewId,
+    look: u64,
+    made: Option<(Move, Actor)>,
+    answer: Answer<Status>,
+}
+
+struct ForChange {
+    id: ReviewId,
+    revision: String,
+    is_new: bool,
+    answer: Answer<Status>,
+}
+
+fn unavailable(error: anyhow::Error) -> Error {
+    Error::Unavailable(format!("{error:#}"))
+}
+
+impl Writer {
+    pub(super) async fn take(&mut self, request: Request) {
+        match request {
+            Request::Open { subject, position, trial, answer } => {
+                let Some(answer) = self.recall_for(&subject.review_id(), answer).await else { return };
+                let id = self.gate.request(subject, position, trial, Timestamp::now());
+                self.wait_for_look(id, None, answer);
+            }
+            Request::Get { id, answer } => {
+                if let Some(answer) = self.recall_for(&id, answer).await {
+                    answer.send(Ok(self.gate.review(&id).cloned().map(Box::new))).ok();
+                }
+            }
+            Request::Refresh { id, made, answer } => {
+                if let Some(answer) = self.recall_for(&id, answer).await {
+                    self.wait_for_look(id, made, answer);
+                }
+            }
+            Request::Watch { id, revision, answer } => {
+                if let Some(answer) = self.recall_for(&id, answer).await {
+                    self.waiting.for_change.push(ForChange { id, revision, is_new: true, answer });
+                }
+            }
+            Request::List { with_closed, answer } => {
+                let closed = if with_closed { self.store.reviews(Table::ClosedReviews).await } else { Ok(Vec::new()) };
+                match closed {
+                    Ok(mut closed) => {
+                        closed.retain(|review| self.gate.review(review.id()).is_none());
+                        let gate = Gate::new(self.planner.settings().clone(), Vec::new(), closed, Timestamp::now());
+                        self.waiting.lists.push((gate.statuses(Timestamp::now()), answer));
+                    }
+                    Err(error) => drop(answer.send(Err(unavailable(error)))),
+                }
+            }
+        }
+    }
+
+    /// Gives the answer back, unless it has been used to tell of a failure.
+    async fn recall_for<T>(&mut self, id: &ReviewId, answer: Answer<T>) -> Option<Answer<T>> {
+        let Err(error) = self.recall(id).await else { return Some(answer) };
+        answer.send(Err(unavailable(error))).ok();
+        None
+    }
+
+    fn wait_for_look(&mut self, id: ReviewId, made: Option<(Move, Actor)>, answer: Answer<Status>) {
+        let look = self.gate.want_look(&id, Timestamp::now());
+        self.waiting.for_look.push(ForLook { id, look, made, answer });
+    }
+
+    pub(super) fn make_waiting_moves(&mut self) {
+        let gate = &mut self.gate;
+        let looked: Vec<_> =
+            self.waiting.for_look.extract_if(.., |waiter| gate.has_looked(&waiter.id, waiter.look)).collect();
+        // Whoever has given up has been told that nothing happened, so it must not happen now.
+        for ForLook { id, made, answer, .. } in looked.into_iter().filter(|waiter| !waiter.answer.is_closed()) {
+            let result = match (gate.unreadable(&id), made) {
+                (Some(problem), _) => Err(Error::Invalid(anyhow!("{problem}"))),
+                (None, Some((made, actor))) if gate.review(&id).is_some() => {
+                    gate.make(&id, made, &actor, Timestamp::now()).map_err(Error::from)
+                }
+                (None, _) => Ok(()),
+            };
+            match result {
+                Ok(()) => self.waiting.for_commit.push((id, answer)),
+                Err(error) => drop(answer.send(Err(error))),
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, changes: &Changes) {
+        let (gate, now) = (&self.gate, Timestamp::now());
+        let status = |id: &ReviewId| gate.status(id, now).ok_or_else(|| Error::NotFound(id.clone()));
+        for (id, answer) in self.waiting.for_commit.drain(..) {
+            answer.send(status(&id)).ok();
+        }
+        for (closed, answer) in self.waiting.lists.drain(..) {
+            answer.send(Ok([gate.statuses(now), closed].concat())).ok();
+        }
+        for watcher in std::mem::take(&mut self.waiting.for_change) {
+            let may_differ = watcher.is_new || changes.reviews.contains(&watcher.id) || !changes.pools.is_empty();
+            let current = may_differ.then(|| status(&watcher.id));
+            match current.filter(|current| !current.as_ref().is_ok_and(|status| status.revision == watcher.revision)) {
+                Some(changed) => drop(watcher.answer.send(changed)),
+                None if watcher.answer.is_closed() => {}
+                None => self.waiting.for_change.push(ForChange { is_new: false, ..watcher }),
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! One scenario's repository, model, configuration and processes.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Model, Process, Repo, Run, amqp_url, claude, eventually, redis_url, wait_until};
+
+pub const API_KEY: &str = "sk-scripted-not-a-real-key";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Embedded,
+    Serve,
+    /// A scheduler and two workers.
+    Fleet,
+}
+
+/// How a scenario's configuration differs from the usual.
+#[derive(Clone)]
+pub struct Setup {
+    pub mode: Mode,
+    /// Top-level keys, and any tables after them.
+    pub config: String,
+    /// More keys for the pool.
+    pub pool: String,
+    /// A shell script to run in place of the plain relay. In it, `relay` asks the scripted model.
+    pub script: Option<String>,
+    pub claude_code: bool,
+    pub retry_delay: &'static str,
+    /// Long by default, so that a busy machine is not taken for a dead worker.
+    pub lease: &'static str,
+    pub workers: usize,
+    pub env: Vec<(String, String)>,
+}
+
+impl From<Mode> for Setup {
+    fn from(mode: Mode) -> Self {
+        let (config, pool, env) = Default::default();
+        Self {
+            mode,
+            config,
+            pool,
+            script: None,
+            claude_code: false,
+            retry_delay: "50ms",
+            lease: "12s",
+            workers: 2,
+            env,
+        }
+    }
+}
+
+impl Mode {
+    pub fn with_config(self, config: &str) -> Setup {
+        Setup { config: config.to_owned(), ..self.into() }
+    }
+
+    pub fn with_script(self, script: &str) -> Setup {
+        Setup { script: Some(script.to_owned()), ..self.into() }
+    }
+
+    pub fn with_claude_code(self) -> Setup {
+        Setup { claude_code: true, ..self.into() }
+    }
+}
+
+/// The repository has `a.txt` on `main`, and is on a branch `feature` that adds a line to it.
+pub struct World {
+    pub scheduler: Option<Process>,
+    pub workers: Vec<Process>,
+    pub repo: Repo,
+    pub model: Model,
+    pub setup: Setup,
+    pub url: String,
+    pub metrics_url: String,
+    /// Starts the names of its queues and keys.
+    pub prefix: String,
+    dir: TempDir,
+}
+
+impl World {
+    pub fn new(setup: impl Into<Setup>) -> Self {
+        let dir = tempfile::Builder::new().prefix("brake1-test-").tempdir().unwrap();
+        let repo = Repo::init(dir.path().join("repo"));
+        repo.push("a.txt", "one\ntwo\n");
+        repo.git(&["switch", "--quiet", "--create", "feature"]);
+        repo.write("a.txt", "one\ntwo\nthree\n").commit("Count to three");
+        fs::create_dir(dir.path().join("home")).unwrap();
+
+        let (scheduler, workers, url, metrics_url) = Default::default();
+        let prefix = uuid::Uuid::new_v4().simple().to_string();
+        let mut world = Self {
+            scheduler,
+            workers,
+            repo,
+            model: Model::start(),
+            setup: setup.into(),
+            url,
+            metrics_url,
+            prefix,
+            dir,
+        };
+        world.write_config();
+        if world.setup.mode != Mode::Embedded {
+            world.start_scheduler();
+        }
+        if world.setup.mode == Mode::Fleet {
+            (0..world.setup.workers).for_each(|_| drop(world.start_worker(3)));
+        }
+        world
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write_config(&self) {
+        let Setup { config, pool, retry_delay, lease, .. } = &self.setup;
+        let (dir, prefix, model) = (self.dir.path().display(), &self.prefix, &self.model.url);
+        let relay = format!("curl --silent --show-error --header Expect: --data-binary @- {model}/command");
+        let evaluator = match &self.setup.script {
+            _ if self.setup.claude_code => {
+                format!("kind = 'claude-code'\ncommand = ['{}']\nbase_url = '{model}'", claude())
+            }
+            None => format!("kind = 'command'\ncommand = {:?}", relay.split(' ').collect::<Vec<_>>()),
+            Some(script) => {
+                fs::write(self.path("evaluator.sh"), format!("OUT='{dir}'\nrelay() {{ {relay}; }}\n{script}\n"))
+                    .unwrap();
+                "kind = 'command'\ncommand = ['sh', 'evaluator.sh']".to_owned()
+            }
+        };
+        // A scheduler that restarts keeps its address, as its clients expect.
+        let listen = self.url.strip_prefix("http://").unwrap_or("127.0.0.1:0");
+        let tokens = ["viewer", "author", "human"]
+            .map(|role| format!("{{ name = '{role}', role = '{role}', env = 'TOKEN_{role}' }}"));
+        let text = format!(
+            "retry_delay = '{retry_delay}'\nlease = '{lease}'\n{config}\n\
+             [scheduler]\nlisten = '{listen}'\nmetrics_listen = '127.0.0.1:0'\nrepos = ['file://{dir}/*']\ntokens = [{}]\n\
+             [worker]\nlisten = '127.0.0.1:0'\n[queue]\nprefix = '{prefix}'\n[store]\nprefix = '{prefix}'\n\
+             [pools.default]\n{evaluator}\napi_key_env = 'MODEL_KEY'\n{pool}\n",
+            tokens.join(", ")
+        );
+        fs::write(self.path("config.toml"), text).unwrap();
+    }
+
+    /// brake1 with nothing of the caller's environment but the PATH, and no flags added.
+    pub fn bare(&self, args: &[&str]) -> Command {
+        let test_binary = std::env::current_exe().unwrap();
+        let mut command = Command::new(test_binary.parent().and_then(Path::parent).unwrap().join("brake1"));
+        command.args(args).current_dir(&self.repo.dir).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home")).env("TZ", "UTC");
+        command.env("BRAKE1_CONFIG", self.path("config.toml")).env("MODEL_KEY", API_KEY);
+        command.envs(["viewer", "author", "human"].map(|role| (format!("TOKEN_{role}"), format!("{role}-secret"))));
+        if self.setup.mode == Mode::Fleet {
+            command.env("BRAKE1_AMQP_URL", amqp_url()).env("BRAKE1_REDIS_URL", redis_url());
+        }
+        command.envs(self.setup.env.clone());
+        command
+    }
+
+    /// The same command line works in every mode: on a server it gains a token and the review's address.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.bare(args);
+        if self.setup.mode != Mode::Embedded {
+            command.env("BRAKE1_TOKEN", if args.contains(&"--as-human") { "human-secret" } else { "author-secret" });
+            command.args(["--server", &self.url]);
+            if args[0] != "list" && !args.contains(&"--repo") && !args.contains(&"--review") {
+                command.args(["--repo", &self.repo.url()]);
+            }
+        }
+        command
+    }
+
+    /// Starts a command, with `--json`.
+    pub fn spawn(&self, args: &[&str]) -> Process {
+        Process::spawn(self.command(args).arg("--json"))
+    }
+
+    /// Runs a command, with `--json`.
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Run {
+        self.spawn(args).finish()
+    }
+
+    #[track_caller]
+    pub fn run_plain(&self, args: &[&str]) -> Run {
+        Process::spawn(&mut self.command(args)).finish()
+    }
+
+    #[track_caller]
+    pub fn review(&self, code: i32) -> Value {
+        self.run(&["review"]).json(code)
+    }
+
+    #[track_caller]
+    pub fn status_when(&self, what: &str, check: impl Fn(&Value) -> bool) -> Value {
+        eventually(what, || serde_json::from_str(&self.run(&["status"]).stdout).ok().filter(&check))
+    }
+
+    pub fn start_scheduler(&mut self) {
+        self.write_config();
+        let mut scheduler =
+            Process::spawn(&mut self.bare(&[if self.setup.mode == Mode::Serve { "serve" } else { "scheduler" }]));
+        (self.url, self.metrics_url) = (scheduler.wait_for_log("API on "), scheduler.wait_for_log("metrics on "));
+        self.scheduler = Some(scheduler);
+        wait_until("the scheduler is ready", || self.get("/readyz", None).0 == 200);
+    }
+
+    /// Returns the URL of its metrics.
+    pub fn start_worker(&mut self, concurrency: usize) -> String {
+        let mut worker = Process::spawn(&mut self.bare(&["worker", "--concurrency", &concurrency.to_string()]));
+        let url = worker.wait_for_log("worker metrics on ");
+        self.workers.push(worker);
+        url
+    }
+
+    pub fn get(&self, path: &str, token: Option<&str>) -> (u16, String) {
+        send(reqwest::Method::GET, &format!("{}{path}", self.url), token, String::new())
+    }
+
+    pub fn post(&self, path: &str, token: &str, body: impl ToString) -> (u16, String) {
+        send(reqwest::Method::POST, &format!("{}{path}", self.url), Some(token), body.to_string())
+    }
+
+    /// The sum of the series at `url` whose lines hold all of `parts`.
+    pub fn metric(url: &str, parts: &[&str]) -> u64 {
+        let (_, text) = send(reqwest::Method::GET, &format!("{url}/metrics"), None, String::new());
+        let series = text.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+}
+
+fn send(method: reqwest::Method, url: &str, token: Option<&str>, body: String) -> (u16, String) {
+    let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request = client.request(method, url).body(body);
+    let response = if let Some(token) = token { request.bearer_auth(token) } else { request }.send();
+    response.map_or((0, String::new()), |response| (response.status().as_u16(), response.text().unwrap()))
+}

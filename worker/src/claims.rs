@@ -1,0 +1,165 @@
+//! A worker's conversation with the scheduler. Whatever goes unanswered is said again.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use brake1_common::{
+    answer::{Answer, Cause, Stop},
+    ids::ClaimId,
+    link::{Offer, WorkerLink, beat_interval},
+    usage::Usage,
+    wire::{Claim, Grant, Progress, Reply, Report, ToScheduler, ToWorker},
+};
+use tokio::{
+    sync::watch,
+    task::{self, JoinError, JoinSet},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument as _;
+
+use crate::job::{Controls, Outcome, Runner};
+
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    /// Take no more jobs, and end once those in hand are reported.
+    pub drain: CancellationToken,
+    /// Stop the jobs in hand too. That uses up none of their attempts.
+    pub interrupt: CancellationToken,
+}
+
+enum Held {
+    Claimed(Offer),
+    Running { task: task::Id, cancel: CancellationToken, usage: watch::Receiver<Option<Usage>> },
+    Reported { report: Report, again_at: Instant, wait: Duration },
+}
+
+struct Worker {
+    link: WorkerLink,
+    runner: Arc<Runner>,
+    shutdown: Shutdown,
+    held: HashMap<Claim, Held>,
+    jobs: JoinSet<Outcome>,
+    /// The scheduler's, once a grant has told it.
+    lease: Duration,
+}
+
+/// Runs until it has drained.
+pub async fn serve(link: WorkerLink, runner: Runner, lease: Duration, shutdown: Shutdown) {
+    let mut worker =
+        Worker { link, runner: Arc::new(runner), shutdown, held: HashMap::new(), jobs: JoinSet::new(), lease };
+    let (mut last_beat, mut last_job_ended) = (Instant::now(), Instant::now());
+    while !(worker.is_draining() && worker.held.is_empty()) {
+        tokio::select! {
+            Some(offer) = worker.link.offers.recv() => worker.claim(offer),
+            Some(message) = worker.link.replies.recv() => worker.hear(message),
+            Some(ended) = worker.jobs.join_next_with_id() => {
+                worker.finish(ended);
+                last_job_ended = Instant::now();
+            }
+            () = worker.shutdown.drain.cancelled(), if !worker.is_draining() => worker.drain(),
+            () = sleep_until(last_beat + beat_interval(worker.lease)) => {
+                worker.beat();
+                last_beat = Instant::now();
+                if worker.is_draining() && worker.jobs.is_empty() && last_beat > last_job_ended + worker.lease {
+                    return tracing::warn!("the scheduler has not confirmed every report; leaving them to the queue");
+                }
+            }
+        }
+    }
+}
+
+fn never_started(claim: Claim) -> Report {
+    let answer = Answer::Stopped(Stop::new(Cause::Interrupted, "its worker gave it back before it started"));
+    Report { claim, answer, usage: Some(Usage::default()), models: Vec::new() }
+}
+
+impl Worker {
+    fn is_draining(&self) -> bool {
+        self.link.places.is_closed()
+    }
+
+    fn send(&self, message: ToScheduler) {
+        self.link.outbox.try_send(message).ok();
+    }
+
+    fn claim(&mut self, offer: Offer) {
+        if !self.is_draining() {
+            let claim = Claim { job: offer.job.clone(), id: ClaimId(uuid::Uuid::new_v4()), worker: self.link.id };
+            self.send(ToScheduler::Claim(claim.clone()));
+            self.held.insert(claim, Held::Claimed(offer));
+        }
+    }
+
+    fn hear(&mut self, ToWorker { claim, reply }: ToWorker) {
+        let still_held = match (self.held.remove(&claim), reply) {
+            (Some(Held::Claimed(offer)), Reply::Grant(grant)) => self.start(offer, grant),
+            (Some(Held::Claimed(_)), Reply::Refuse) | (Some(Held::Reported { .. }), Reply::Stored) => return,
+            // A repeat of a claim that was refused has been granted after all, and nobody would run it.
+            (None, Reply::Grant(_)) => return self.send(ToScheduler::Report(never_started(claim))),
+            (None, _) => return,
+            (Some(Held::Running { task, cancel, usage }), Reply::Cancel) => {
+                cancel.cancel();
+                Held::Running { task, cancel, usage }
+            }
+            (Some(held), _) => held,
+        };
+        self.held.insert(claim, still_held);
+    }
+
+    fn start(&mut self, Offer { job, place, .. }: Offer, grant: Arc<Grant>) -> Held {
+        self.lease = grant.lease;
+        let (report_usage, usage) = watch::channel(None);
+        let cancel = self.shutdown.interrupt.child_token();
+        let (runner, controls) = (self.runner.clone(), Controls { cancel: cancel.clone(), usage: report_usage });
+        let run = async move {
+            let _place = place;
+            runner.run(&grant, &controls).await
+        };
+        let task = self.jobs.spawn(run.instrument(tracing::info_span!("job", id = %job))).id();
+        Held::Running { task, cancel, usage }
+    }
+
+    fn finish(&mut self, ended: Result<(task::Id, Outcome), JoinError>) {
+        let (ended, outcome) = ended.unwrap_or_else(|panic| (panic.id(), Stop::new(Cause::Crash, &panic).into()));
+        let running =
+            self.held.extract_if(|_, held| matches!(held, Held::Running { task, .. } if *task == ended)).next();
+        if let Some((claim, Held::Running { usage, .. })) = running {
+            let usage = outcome.usage.or(*usage.borrow());
+            self.report(Report { claim, answer: outcome.answer, usage, models: outcome.models });
+        }
+    }
+
+    fn report(&mut self, report: Report) {
+        self.send(ToScheduler::Report(report.clone()));
+        let wait = beat_interval(self.lease);
+        self.held.insert(report.claim.clone(), Held::Reported { report, again_at: Instant::now() + wait, wait });
+    }
+
+    fn drain(&mut self) {
+        self.link.places.close();
+        // A grant may be on its way for each of these.
+        let claimed: Vec<_> = self.held.extract_if(|_, held| matches!(held, Held::Claimed(_))).collect();
+        claimed.into_iter().for_each(|(claim, _)| self.report(never_started(claim)));
+    }
+
+    fn beat(&mut self) {
+        let (mut messages, mut progress) = (Vec::new(), Vec::new());
+        for (claim, held) in &mut self.held {
+            match held {
+                Held::Claimed(_) => messages.push(ToScheduler::Claim(claim.clone())),
+                Held::Running { usage, .. } => progress.push(Progress { claim: claim.clone(), usage: *usage.borrow() }),
+                Held::Reported { report, again_at, wait } => {
+                    progress.push(Progress { claim: claim.clone(), usage: report.usage });
+                    // Reports are durable, so the repeats thin out instead of filling the queue through an outage.
+                    if *again_at <= Instant::now() {
+                        *wait = (*wait * 2).min(self.lease / 3);
+                        *again_at = Instant::now() + *wait;
+                        messages.push(ToScheduler::Report(report.clone()));
+                    }
+                }
+            }
+        }
+        messages.extend((!progress.is_empty()).then_some(ToScheduler::Heartbeat(progress)));
+        messages.into_iter().for_each(|message| self.send(message));
+    }
+}

@@ -1,0 +1,105 @@
+//! Claude Code as an evaluator, started so that it runs and loads nothing of the checkout.
+
+use async_trait::async_trait;
+use brake1_common::{
+    answer::{Cause, Stop},
+    wire::{Grant, Task},
+};
+use tokio::fs;
+
+use super::{Evaluator, Launcher, answer, claude_events::Transcript, launcher::ANTHROPIC_API_KEY};
+use crate::{
+    job::{Controls, Outcome},
+    process::{self, Spawn},
+    workspace::Desk,
+};
+
+/// Its output repeats every file that it reads. The allowance ends a job long before either limit does.
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+const MAX_TURNS: &str = "300";
+
+/// A version that lacks one of these refuses to start, so none is ever left out to suit it.
+const SAFETY_FLAGS: [&str; 6] = [
+    // Without it the checkout's settings apply: its hooks run, and it can send the key to a host of its choice.
+    "--restricted",
+    "--strict-mcp-config",
+    "--disable-slash-commands",
+    "--no-session-persistence",
+    "--permission-mode",
+    "dontAsk",
+];
+
+const ENVIRONMENT: [(&str, &str); 4] = [
+    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    // Otherwise an @path in the prompt, and so in the diff, is read and sent.
+    ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
+    // Keeps the cached prefix alike between spawns.
+    ("CLAUDE_CODE_ATTRIBUTION_HEADER", "0"),
+    // Longer outages are the scheduler's to wait out, for all jobs at once.
+    ("CLAUDE_CODE_MAX_RETRIES", "2"),
+];
+
+pub struct ClaudeCode;
+
+#[async_trait]
+impl Evaluator for ClaudeCode {
+    fn may_write(&self) -> bool {
+        false
+    }
+
+    async fn run(&self, launcher: &Launcher, grant: &Grant, desk: &Desk, controls: &Controls) -> Outcome {
+        let spawn = match spawn(launcher, grant, desk).await {
+            Ok(spawn) => spawn,
+            Err(error) => return Stop::new(Cause::Checkout, format!("cannot write the job's files: {error}")).into(),
+        };
+        let mut transcript = Transcript::default();
+        let on_line = |line: &[u8]| {
+            transcript.read(line);
+            controls.usage.send_replace(transcript.usage());
+        };
+        match process::run(spawn, &controls.cancel, on_line).await {
+            Ok(exit) => transcript.outcome(&grant.task, exit),
+            Err(stop) => stop.into(),
+        }
+    }
+}
+
+async fn spawn<'a>(launcher: &Launcher, grant: &Grant, desk: &'a Desk) -> std::io::Result<Spawn<'a>> {
+    let mut spawn = launcher.spawn(grant, desk, Vec::new(), MAX_OUTPUT_BYTES);
+    let (pool, schema) = (launcher.pool(), answer::schema(&grant.task).to_string());
+    let mut add = |args: &[&str]| spawn.command.extend(args.iter().map(Into::into));
+    add(&["-p", "--model", &grant.model, "--json-schema", &schema]);
+    add(&["--output-format", "stream-json", "--verbose", "--include-partial-messages"]);
+    add(&["--max-turns", MAX_TURNS, "--max-budget-usd", &grant.allowance.usd().to_string()]);
+    add(&SAFETY_FLAGS);
+    if let Some(effort) = &pool.effort {
+        add(&["--effort", effort]);
+    }
+    match &grant.task {
+        Task::Recurrence { prompt, .. } => {
+            add(&["--tools", ""]);
+            spawn.input = prompt.clone().into();
+        }
+        Task::Evaluate { instrument, .. } => {
+            add(&["--tools", "Read,Grep,Glob"]);
+            let context = desk.scratch().join("context.md");
+            fs::write(&context, &instrument.context).await?;
+            spawn.command.extend(["--append-system-prompt-file".into(), context.into()]);
+            spawn.input = instrument.prompt.clone().into();
+            if let Some(attachments) = desk.attachments() {
+                spawn.input.extend(format!("The attachments are in {}\n", attachments.display()).bytes());
+                spawn.command.extend(["--add-dir".into(), attachments.into()]);
+            }
+        }
+    }
+
+    spawn.env.extend(ENVIRONMENT.map(|(name, value)| (name.into(), value.into())));
+    spawn.env.extend(pool.base_url.iter().map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
+    // Only someone who is signed in instead of holding a key needs their own home.
+    if launcher.passes(ANTHROPIC_API_KEY) {
+        let home = desk.scratch().join("home");
+        fs::create_dir(&home).await?;
+        spawn.env.push(("HOME".into(), home.into()));
+    }
+    Ok(spawn)
+}

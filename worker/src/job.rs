@@ -1,0 +1,105 @@
+//! One job, from its grant to what is reported of it.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::Context as _;
+use brake1_common::{
+    answer::{Answer, Cause, Stop},
+    ids::PoolName,
+    pool::Pool,
+    usage::Usage,
+    wire::{Grant, Task},
+};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    evaluator::{self, Evaluator, Launcher},
+    quotes,
+    workspace::Workspace,
+};
+
+const JOBS_TOTAL: &str = "brake1_worker_jobs_total";
+
+pub(crate) struct Controls {
+    pub cancel: CancellationToken,
+    /// Cumulative, for the heartbeat.
+    pub usage: watch::Sender<Option<Usage>>,
+}
+
+pub(crate) struct Outcome {
+    pub answer: Answer,
+    pub usage: Option<Usage>,
+    pub models: Vec<String>,
+}
+
+impl From<Stop> for Outcome {
+    fn from(stop: Stop) -> Self {
+        Self { answer: Answer::Stopped(stop), usage: None, models: Vec::new() }
+    }
+}
+
+pub struct Runner {
+    workspace: Workspace,
+    /// A pool that cannot be used turns its jobs away, and says why.
+    launchers: BTreeMap<PoolName, anyhow::Result<Launcher>>,
+}
+
+impl Runner {
+    /// `config_dir` is where the pools' relative paths start from.
+    pub fn new(workspace: Workspace, pools: &BTreeMap<PoolName, Pool>, config_dir: &Path) -> Self {
+        metrics::describe_counter!(JOBS_TOTAL, "Jobs that this worker has run.");
+        let launcher = |name, pool| {
+            Launcher::new(pool, config_dir).with_context(|| format!("no model is available in the pool `{name}`"))
+        };
+        Self { workspace, launchers: pools.iter().map(|(name, pool)| (name.clone(), launcher(name, pool))).collect() }
+    }
+
+    /// A service would rather not start than pause a pool for the whole fleet.
+    pub fn check_pools(&self) -> anyhow::Result<()> {
+        let fault = self.launchers.values().find_map(|launcher| launcher.as_ref().err());
+        fault.map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault:#}")))
+    }
+
+    pub(crate) async fn run(&self, grant: &Grant, controls: &Controls) -> Outcome {
+        tracing::info!("started on {}", grant.baseline.head.short());
+        let outcome = self
+            .evaluate(grant, controls)
+            .await
+            .unwrap_or_else(|stop| Outcome { usage: Some(Usage::default()), ..stop.into() });
+        let result = match &outcome.answer {
+            Answer::Stopped(stop) => stop.cause.name(),
+            Answer::Axes(_) | Answer::Recurrences(_) => "answered",
+        };
+        tracing::info!("ended: {result}");
+        metrics::counter!(JOBS_TOTAL, "pool" => grant.pool.to_string(), "result" => result).increment(1);
+        outcome
+    }
+
+    /// An error is a stop before any evaluator was started.
+    async fn evaluate(&self, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
+        let launcher = match self.launchers.get(&grant.pool) {
+            Some(Ok(launcher)) => launcher,
+            Some(Err(fault)) => return Err(Stop::new(Cause::Misconfigured, format!("{fault:#}"))),
+            None => return Err(Stop::new(Cause::Misconfigured, format!("a worker has no pool `{}`", grant.pool))),
+        };
+        let evaluator: &dyn Evaluator = evaluator::of_kind(launcher.pool().kind);
+        let prepare = self.workspace.prepare(grant, evaluator.may_write());
+        let desk = (controls.cancel.run_until_cancelled(prepare).await)
+            .ok_or_else(|| Stop::new(Cause::Interrupted, "stopped during its checkout"))?
+            .map_err(|error| Stop::new(Cause::Checkout, format!("{error:#}")))?;
+
+        let mut outcome = evaluator.run(launcher, grant, &desk, controls).await;
+        if let (Answer::Axes(axes), Task::Evaluate { .. }, Some(git)) =
+            (&mut outcome.answer, &grant.task, desk.repository())
+        {
+            // A verdict has been paid for, so a failure here only leaves its quotes unverified.
+            if let Err(error) = quotes::look_up(axes, git, &grant.baseline, desk.dir()).await {
+                tracing::warn!("cannot look up quotes: {error:#}");
+            }
+        }
+        launcher.redact(&mut outcome.answer);
+        desk.clear().await;
+        Ok(outcome)
+    }
+}

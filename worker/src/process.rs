@@ -1,0 +1,151 @@
+//! Runs one evaluator program under a supervisor, with bounds on its time and its output.
+
+use std::{
+    ffi::OsString,
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use brake1_common::answer::{Cause, Stop};
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt as _, AsyncRead, AsyncReadExt as _, AsyncWriteExt as _, BufReader},
+    process::Child,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::supervisor;
+
+/// After SIGINT, on which Claude Code still prints what it has used.
+const GRACE: Duration = Duration::from_secs(3);
+const LAST_WORDS: Duration = Duration::from_secs(1);
+const STDERR_KEPT: usize = 16 << 10;
+
+pub struct Spawn<'a> {
+    pub command: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub dir: &'a Path,
+    /// Where the layers are, if the program is to see `dir` through an overlay of its own.
+    pub overlay: Option<&'a Path>,
+    pub input: Vec<u8>,
+    pub timeout: Duration,
+    pub max_output_bytes: u64,
+}
+
+pub struct Exit {
+    pub status: ExitStatus,
+    /// The end of it.
+    pub stderr: String,
+    /// Why brake1 ended the program, if it did.
+    pub ended_for: Option<Stop>,
+}
+
+impl Exit {
+    /// What to report of a program that gave nothing better.
+    pub fn into_stop(self) -> Stop {
+        let mut last_lines: Vec<_> = self.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
+        last_lines.reverse();
+        let message = format!("the evaluator ended with {}. {}", self.status, last_lines.join(" "));
+        self.ended_for.unwrap_or_else(|| Stop::new(Cause::Crash, message))
+    }
+}
+
+pub async fn run(
+    spawn: Spawn<'_>,
+    cancel: &CancellationToken,
+    mut on_line: impl FnMut(&[u8]) + Send,
+) -> Result<Exit, Stop> {
+    let cannot_run = |error| Stop::new(Cause::Crash, format!("cannot run the evaluator: {error}"));
+    let mut command = supervisor::command(spawn.overlay, &spawn.command).map_err(cannot_run)?;
+    command.envs(spawn.env).current_dir(spawn.dir).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(cannot_run)?;
+    let (Some(mut stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(Stop::new(Cause::Crash, "the evaluator has no pipes"));
+    };
+
+    let (overflow, exited, mut stderr_tail) = (CancellationToken::new(), CancellationToken::new(), Vec::new());
+    let write = async move {
+        // A program may answer without reading what it was asked.
+        stdin.write_all(&spawn.input).await.ok();
+    };
+    let read = async {
+        let (mut output, mut line) = (BufReader::new(stdout.take(spawn.max_output_bytes + 1)), Vec::new());
+        while output.read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+            on_line(&line);
+            line.clear();
+        }
+        if output.get_ref().limit() == 0 {
+            overflow.cancel();
+        }
+    };
+    let talk = async {
+        tokio::select! {
+            _ = async { tokio::join!(write, read, keep_tail(stderr, &mut stderr_tail)) } => {}
+            () = async { exited.cancelled().await; sleep(LAST_WORDS).await } => {}
+        }
+    };
+    let watch = async {
+        let _exited = exited.clone().drop_guard();
+        let group = Group::of(&child);
+        let ended_for = tokio::select! {
+            biased;
+            status = child.wait() => return (status, None),
+            () = cancel.cancelled() => Some(Stop::new(Cause::Interrupted, "it was told to stop")),
+            () = sleep(spawn.timeout) => Some(Stop::new(Cause::Timeout, format!("no answer within {:?}", spawn.timeout))),
+            () = overflow.cancelled() => None,
+        };
+        (group.end(&mut child).await, ended_for)
+    };
+    let ((), (status, ended_for)) = tokio::join!(talk, watch);
+
+    let too_much = format!("its output is over the limit of {} MiB", spawn.max_output_bytes >> 20);
+    let ended_for = overflow.is_cancelled().then(|| Stop::new(Cause::InvalidAnswer, too_much)).or(ended_for);
+    Ok(Exit {
+        status: status.map_err(cannot_run)?,
+        stderr: String::from_utf8_lossy(&stderr_tail).into_owned(),
+        ended_for,
+    })
+}
+
+async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+    while stream.read_buf(tail).await.is_ok_and(|length| length > 0) {
+        tail.drain(..tail.len().saturating_sub(STDERR_KEPT));
+    }
+}
+
+/// The supervisor's process group. Whatever is left in it dies when this is dropped.
+struct Group(Option<Pid>);
+
+impl Group {
+    fn of(supervisor: &Child) -> Self {
+        Self(supervisor.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw))
+    }
+
+    /// Asks the program to stop, then has the supervisor kill its tree, then kills the supervisor.
+    async fn end(&self, supervisor: &mut Child) -> std::io::Result<ExitStatus> {
+        if let Some(pid) = self.0 {
+            killpg(pid, Signal::SIGINT).ok();
+            for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+                match timeout(GRACE, supervisor.wait()).await {
+                    Ok(status) => return status,
+                    Err(_) => kill(pid, signal).ok(),
+                };
+            }
+        }
+        supervisor.wait().await
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0 {
+            killpg(pid, Signal::SIGKILL).ok();
+        }
+    }
+}

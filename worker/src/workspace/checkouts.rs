@@ -1,0 +1,123 @@
+//! One checkout for each commit that is in use, shared by all of its jobs and never written by one.
+
+use std::{
+    collections::HashMap,
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Context as _;
+use brake1_common::{
+    git::Git,
+    ids::{Digest, Sha},
+};
+use tokio::{fs, sync::Mutex};
+
+const CHECKOUTS_TOTAL: &str = "brake1_worker_checkouts_total";
+
+/// A symlink becomes a plain file that holds its target, so it leads nowhere.
+const CONFIG: &str = "[core]\nsymlinks = false\nfsmonitor = false\nhooksPath = /dev/null\nfsync = none\n[gc]\nauto = 0\n\
+                      [checkout]\nworkers = 0\n";
+
+/// These outrank the change's own attributes: every file is its blob, byte for byte, and no filter runs.
+const ATTRIBUTES: &str = "* -text -ident -filter !eol !working-tree-encoding !diff\n";
+
+pub struct Checkout {
+    pub dir: PathBuf,
+    commit: Sha,
+}
+
+type OfOneRepo = Arc<Mutex<Option<Vec<Arc<Checkout>>>>>;
+
+pub struct Checkouts {
+    root: PathBuf,
+    repos: Mutex<HashMap<String, OfOneRepo>>,
+}
+
+impl Checkouts {
+    pub fn new(root: PathBuf) -> Self {
+        metrics::describe_counter!(CHECKOUTS_TOTAL, "Commits that this worker has checked out.");
+        metrics::counter!(CHECKOUTS_TOTAL).increment(0);
+        Self { root, repos: Mutex::default() }
+    }
+
+    /// It stays as it is for as long as the result is held.
+    pub async fn of(&self, repo: &str, source: &Git, commit: &Sha) -> anyhow::Result<Arc<Checkout>> {
+        let home = self.root.join(Digest::of([repo]).short());
+        let lock = self.repos.lock().await.entry(repo.to_owned()).or_default().clone();
+        let mut known = lock.lock().await;
+        let checkouts = match &mut *known {
+            Some(checkouts) => checkouts,
+            None => known.insert(left_in(&home, source).await?),
+        };
+        // Someone may have cleared the cache under a running worker.
+        checkouts.retain(|checkout| marker(&checkout.dir).exists());
+        if let Some(checkout) = checkouts.iter().find(|checkout| checkout.commit == *commit) {
+            return Ok(checkout.clone());
+        }
+
+        // Moving an idle checkout writes only the files that differ.
+        let dir = match checkouts.iter().position(|checkout| Arc::strong_count(checkout) == 1) {
+            Some(idle) => {
+                let dir = checkouts.remove(idle).dir.clone();
+                fs::remove_file(marker(&dir)).await?;
+                dir
+            }
+            None => create(&home, source, commit).await?,
+        };
+        if let Err(error) = Git::sealed(&dir).run(&["read-tree", "--reset", "-u", commit.as_str()]).await {
+            super::remove_tree(&dir).await;
+            return Err(error.context(format!("cannot check out {}", commit.short())));
+        }
+        fs::write(dir.join(".git/HEAD"), format!("{commit}\n")).await?;
+        fs::write(marker(&dir), commit.as_str()).await?;
+        metrics::counter!(CHECKOUTS_TOTAL).increment(1);
+
+        let checkout = Arc::new(Checkout { dir, commit: commit.clone() });
+        checkouts.push(checkout.clone());
+        Ok(checkout)
+    }
+}
+
+/// Written last and removed first, so a checkout without it was cut short.
+fn marker(dir: &Path) -> PathBuf {
+    dir.join(".git/brake1-commit")
+}
+
+/// The checkouts that an earlier run finished. The rest are removed.
+async fn left_in(home: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>> {
+    let mut checkouts = Vec::new();
+    for entry in std::fs::read_dir(home).into_iter().flatten() {
+        let dir = entry?.path();
+        match fs::read_to_string(marker(&dir)).await.ok().and_then(|commit| commit.parse().ok()) {
+            Some(commit) => {
+                borrow_objects(&dir, source).await?;
+                checkouts.push(Arc::new(Checkout { dir, commit }));
+            }
+            None => super::remove_tree(&dir).await,
+        }
+    }
+    Ok(checkouts)
+}
+
+/// A repository of its own, so that git, run by an evaluator, finds this one and not one around it.
+async fn create(home: &Path, source: &Git, commit: &Sha) -> anyhow::Result<PathBuf> {
+    let dir = home.join(&uuid::Uuid::new_v4().simple().to_string()[..8]);
+    fs::create_dir_all(dir.join(".git/info")).await.with_context(|| format!("cannot create {}", dir.display()))?;
+    Git::sealed(&dir).run(&["init", "--quiet", "--template=", commit.object_format()]).await?;
+    let config = dir.join(".git/config");
+    fs::write(&config, fs::read_to_string(&config).await? + CONFIG).await?;
+    fs::write(dir.join(".git/info/attributes"), ATTRIBUTES).await?;
+    borrow_objects(&dir, source).await?;
+    Ok(dir)
+}
+
+async fn borrow_objects(dir: &Path, source: &Git) -> anyhow::Result<()> {
+    let objects = source.run(&["rev-parse", "--path-format=absolute", "--git-path", "objects"]).await?;
+    let shallow = Path::new(std::ffi::OsStr::from_bytes(objects.trim_ascii_end())).with_file_name("shallow");
+    if shallow.exists() {
+        fs::copy(shallow, dir.join(".git/shallow")).await?;
+    }
+    Ok(fs::write(dir.join(".git/objects/info/alternates"), objects).await?)
+}

@@ -1,0 +1,159 @@
+//! A worker's disposable cache, and the place in it that each job gets.
+
+mod checkouts;
+pub(crate) mod overlay;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context as _, ensure};
+use brake1_common::{
+    git::{Git, Mirrors, Patch},
+    instrument::{AttachedContent, Attachment},
+    wire::{Grant, Task},
+};
+use tempfile::TempDir;
+use tokio::{fs, process::Command, sync::OnceCell};
+
+use self::checkouts::{Checkout, Checkouts};
+
+/// Where commits come from.
+pub enum Source {
+    /// The user's own repository, which is only read.
+    Local(Git),
+    Remote(Arc<Mirrors>),
+}
+
+pub struct Workspace {
+    source: Source,
+    checkouts: Checkouts,
+    jobs_dir: PathBuf,
+    has_overlays: OnceCell<bool>,
+}
+
+/// All that one job has on disk.
+pub(crate) struct Desk {
+    scratch: TempDir,
+    dir: PathBuf,
+    overlay: Option<PathBuf>,
+    repository: Option<(Git, Arc<Checkout>)>,
+}
+
+impl Workspace {
+    /// No other process may be using `root`.
+    pub async fn open(root: &Path, source: Source) -> anyhow::Result<Self> {
+        let cannot_create = || format!("cannot create {}", root.display());
+        fs::create_dir_all(root).await.with_context(cannot_create)?;
+        let root = fs::canonicalize(root).await?;
+        let jobs_dir = root.join("jobs");
+        // What the jobs of a killed worker left behind.
+        remove_tree(&jobs_dir).await;
+        Ok(Self { source, checkouts: Checkouts::new(root.join("checkouts")), jobs_dir, has_overlays: OnceCell::new() })
+    }
+
+    /// An evaluator that may write gets a view of the checkout that no other job sees.
+    pub(crate) async fn prepare(&self, grant: &Grant, may_write: bool) -> anyhow::Result<Desk> {
+        fs::create_dir_all(&self.jobs_dir)
+            .await
+            .with_context(|| format!("cannot create {}", self.jobs_dir.display()))?;
+        let scratch = tempfile::Builder::new().prefix("job-").tempdir_in(&self.jobs_dir)?;
+        let mut desk = Desk { dir: scratch.path().join("checkout"), scratch, overlay: None, repository: None };
+        let Task::Evaluate { instrument, .. } = &grant.task else {
+            // A recurrence check sees no files. An empty repository keeps git from finding one around it.
+            fs::create_dir(&desk.dir).await?;
+            Git::sealed(&desk.dir).run(&["init", "--quiet", "--template="]).await?;
+            return Ok(desk);
+        };
+
+        let git = match &self.source {
+            Source::Local(git) => git.clone(),
+            Source::Remote(mirrors) => mirrors.holding(&grant.repo, &[&grant.baseline.head]).await?,
+        };
+        let checkout = self.checkouts.of(&grant.repo, &git, &grant.baseline.head).await?;
+        if !may_write {
+            desk.dir = checkout.dir.clone();
+        } else if *self.has_overlays.get_or_init(|| overlay::is_allowed(desk.scratch.path())).await {
+            let layers = desk.scratch.path().join("layers");
+            overlay::prepare(&layers, &checkout.dir)?;
+            (desk.dir, desk.overlay) = (checkout.dir.clone(), Some(layers));
+        } else {
+            let copied = Command::new("cp")
+                .arg("-Rp")
+                .args([&checkout.dir, &desk.dir])
+                .process_group(0)
+                .kill_on_drop(true)
+                .output()
+                .await?;
+            ensure!(copied.status.success(), "cannot copy the checkout: {}", String::from_utf8_lossy(&copied.stderr));
+        }
+        attach(&instrument.attachments, &git, &desk.attachments_dir()).await?;
+        desk.repository = Some((git, checkout));
+        Ok(desk)
+    }
+}
+
+async fn attach(attachments: &[Attachment], git: &Git, dir: &Path) -> anyhow::Result<()> {
+    if attachments.is_empty() {
+        return Ok(());
+    }
+    fs::create_dir(dir).await?;
+    let mut objects = git.objects()?;
+    for Attachment { name, content } in attachments {
+        ensure!(!name.contains('/'), "{name:?} is not a file name");
+        let text = match content {
+            AttachedContent::Text(text) => text.clone(),
+            AttachedContent::Patch(file) => {
+                let Patch { title, hunks, .. } = Patch::read(&mut objects, file).await?;
+                format!("=== {title}\n{hunks}")
+            }
+        };
+        fs::write(dir.join(name), text).await?;
+    }
+    Ok(())
+}
+
+impl Desk {
+    /// Where the evaluator runs.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn overlay(&self) -> Option<&Path> {
+        self.overlay.as_deref()
+    }
+
+    /// For the job's own files, outside the checkout.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    fn attachments_dir(&self) -> PathBuf {
+        self.scratch().join("attachments")
+    }
+
+    /// None if the prompt names no attachment.
+    pub fn attachments(&self) -> Option<PathBuf> {
+        Some(self.attachments_dir()).filter(|dir| dir.exists())
+    }
+
+    pub fn repository(&self) -> Option<&Git> {
+        self.repository.as_ref().map(|(git, _)| git)
+    }
+
+    pub async fn clear(self) {
+        remove_tree(self.scratch()).await;
+    }
+}
+
+async fn remove_tree(dir: &Path) {
+    let denied = |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+    if fs::remove_dir_all(dir).await.as_ref().is_err_and(denied) {
+        // An overlay leaves a folder that nobody may enter, and so may an evaluator.
+        Command::new("chmod").args(["-R", "u+rwx"]).arg(dir).output().await.ok();
+        if let Err(error) = fs::remove_dir_all(dir).await {
+            tracing::warn!("cannot remove {}: {error}", dir.display());
+        }
+    }
+}
