@@ -78,8 +78,10 @@ impl Planner {
         branch: String,
         existing: Option<&Review>,
     ) -> anyhow::Result<(Subject, Position)> {
-        let target = self.target(wanted, existing).await?;
-        let subject = Subject { repo: wanted.repo.clone(), branch, target };
+        let subject = Subject { repo: wanted.repo.clone(), branch, target: self.target(wanted, existing).await? };
+        if wanted.base.is_none() {
+            self.forge.check_default_target(&subject)?;
+        }
         let position = self.forge.locate(&subject, None).await?;
         let unknown = || format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch));
         let position = position.with_context(unknown)?;

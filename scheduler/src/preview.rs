@@ -56,7 +56,9 @@ pub struct PanelPreview {
 impl Planner {
     /// The policy that a review of `existing`, or a new one, would meet. It needs no change to review.
     pub async fn policy_in_force(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<PolicyInForce> {
-        let (subject, position) = self.find(wanted, self.target(wanted, existing).await?, existing).await?;
+        let target = self.target(wanted, existing).await?;
+        let (subject, position) =
+            self.find(&Wanted { base: Some(target.clone()), ..wanted.clone() }, target, None).await?;
         let (in_force, file) = self.policy(&subject, &position).await?;
         let ignored = in_force.ignored.into_iter().map(str::to_owned).collect();
         Ok(PolicyInForce { target: subject.target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })

@@ -1,1 +1,79 @@
-fn main() {}
+//! Times brake1's own share of a round, with an evaluator that answers at once.
+//!
+//! `cargo bench --bench overhead` uses generated repositories. `-- DIR BASE HEAD` uses a change of your own, and
+//! `--features services` under `tests/run --exec` adds a fleet.
+#![expect(clippy::unwrap_used, reason = "a benchmark that cannot set itself up should stop")]
+
+use std::{
+    fmt::Write as _,
+    time::{Duration, Instant},
+};
+
+use brake1_testing::{Mode, Repo, World};
+
+const RUNS: usize = 5;
+
+const INSTANT_EVALUATOR: &str = r#"cat >/dev/null
+clean() { printf '{"id": "%s", "basis": "nothing", "findings": []}' "$1"; }
+printf '{"axes": ['; for axis in defects requirement rules; do clean $axis; printf ,; done; clean impression; printf ']}'"#;
+
+/// Files of 40 lines, with a branch that rewrites half of the lines in as many as it takes.
+fn generate(repo: &Repo, files: usize, diff_lines: usize) {
+    let write = |number: usize, version: &str| {
+        let mut text = String::new();
+        for line in 0..40 {
+            writeln!(text, "let value_{line} = {}({number}, {line});", if line < 20 { version } else { "same" })
+                .unwrap();
+        }
+        repo.write(format!("src/{}/{number}.rs", number % 500), text);
+    };
+    repo.git(&["config", "gc.auto", "0"]);
+    repo.git(&["switch", "--quiet", "main"]);
+    (0..files).for_each(|number| write(number, "old"));
+    repo.commit("Add the files");
+    repo.git(&["switch", "--quiet", "-C", "feature"]);
+    (0..diff_lines / 40).for_each(|number| write(number, "new"));
+    repo.commit("Change some of them");
+    repo.git(&["repack", "-adq"]);
+}
+
+fn time(world: &World, command: &str) -> Duration {
+    let start = Instant::now();
+    let output = world.command(&[command]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    start.elapsed()
+}
+
+fn median(mut run: impl FnMut(usize) -> Duration) -> Duration {
+    let mut times: Vec<_> = (0..RUNS).map(&mut run).collect();
+    times.sort();
+    times[RUNS / 2]
+}
+
+fn measure(name: &str, fill: impl Fn(&Repo)) {
+    for mode in [Mode::Embedded, Mode::Serve].into_iter().chain(cfg!(feature = "services").then_some(Mode::Fleet)) {
+        let world = World::new(mode.with_script(INSTANT_EVALUATOR));
+        fill(&world.repo);
+        let first = time(&world, "review");
+        let later = median(|run| {
+            world.repo.push("later.txt", &run.to_string());
+            time(&world, "review")
+        });
+        let times = [first, later, median(|_| time(&world, "status")), median(|_| time(&world, "list"))];
+        println!("| {name} | {mode:?} | {} |", times.map(|time| time.as_millis().to_string()).join(" | "));
+    }
+}
+
+fn main() {
+    println!(
+        "| Change | Mode | First round, ms | Later round, ms | `status`, ms | `list`, ms |\n| --- | --- | --- | --- | --- | --- |"
+    );
+    let args: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [dir, base, head] = &args[..] {
+        let dir = std::path::absolute(dir).unwrap();
+        return measure(head, |repo| repo.import(&dir, base, head));
+    }
+    for (files, diff_lines) in [(500, 400), (5_000, 2_000), (50_000, 20_000)] {
+        measure(&format!("{files} files, {diff_lines} lines"), |repo| generate(repo, files, diff_lines));
+    }
+}

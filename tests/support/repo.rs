@@ -18,6 +18,12 @@ impl Repo {
         repo.git(&["init", "--quiet", "--initial-branch=main"]);
         repo.git(&["config", "user.name", "tester"]);
         repo.git(&["config", "user.email", "tester@example.invalid"]);
+        // What a server reads: the same objects and refs, so that a commit is a push, with `main` as the default branch.
+        let origin = Self { dir: repo.dir.with_extension("git") };
+        origin.write("HEAD", "ref: refs/heads/main\n");
+        for shared in ["objects", "refs", "packed-refs"] {
+            origin.link(shared, repo.dir.join(".git").join(shared));
+        }
         repo
     }
 
@@ -73,11 +79,26 @@ impl Repo {
         self.git(&["rebase", "--quiet", "main"]);
     }
 
+    /// Makes `main` and `feature` two commits of another repository.
+    pub fn import(&self, from: &Path, base: &str, head: &str) {
+        let sha = |name| Self { dir: from.to_owned() }.git(&["rev-parse", "--verify", name]);
+        let (base, head) = (sha(base), sha(head));
+        self.git(&[
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            from.to_str().unwrap(),
+            &format!("+{base}:refs/heads/main"),
+            &head,
+        ]);
+        self.git(&["reset", "--quiet", "--hard", &head]);
+    }
+
     pub fn set_policy(&self, policy: &str) {
         self.on_main(|main| main.write("brake1.toml", policy));
     }
 
     pub fn url(&self) -> String {
-        format!("file://{}", self.dir.display())
+        format!("file://{}", self.dir.with_extension("git").display())
     }
 }

@@ -21,6 +21,11 @@ pub trait Forge: Send + Sync {
     /// The lasting name of the ref that someone gave as the base, or of the default branch.
     async fn target(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String>;
 
+    /// Refuses a target that nobody named, where it is likelier to be a mistake than meant.
+    fn check_default_target(&self, _subject: &Subject) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// Reads the refs afresh. None if the branch is gone.
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
 

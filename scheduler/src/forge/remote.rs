@@ -7,7 +7,7 @@ use brake1_common::{
     ids::Sha,
 };
 
-use super::{Forge, check_ref_name, position, unmoved};
+use super::{Forge, check_ref_name, position, short_name, unmoved};
 use crate::{
     config::SchedulerConfig,
     glob::Globs,
@@ -78,6 +78,16 @@ impl Forge for RemoteRepos {
         let listed = self.mirrors.remote_refs(repo, &["HEAD"]).await?;
         let default = listed.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
         default.map(str::to_owned).with_context(|| format!("{repo} names no default branch; give one with --base"))
+    }
+
+    /// The default branch of a repository with a working tree is whichever is checked out, often the one to review.
+    fn check_default_target(&self, Subject { repo, branch, target }: &Subject) -> anyhow::Result<()> {
+        let name = short_name(branch);
+        ensure!(
+            name != short_name(target),
+            "{name} is the default branch of {repo} itself; name its target with --base"
+        );
+        Ok(())
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {

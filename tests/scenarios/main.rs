@@ -1,0 +1,43 @@
+//! Scenarios that run the real binary. Those that need a service are built only with the feature `services`.
+#![cfg(test)]
+
+/// Runs each scenario embedded, under `serve`, and on a fleet.
+macro_rules! in_every_mode {
+    ($($scenario:ident),* $(,)?) => {
+        in_every_mode!(@ embedded, Embedded, $($scenario)*);
+        on_servers!($($scenario),*);
+    };
+    (@ $module:ident, $mode:ident, $($scenario:ident)*) => {
+        mod $module {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(brake1_testing::Mode::$mode);
+            })*
+        }
+    };
+}
+
+macro_rules! on_servers {
+    ($($scenario:ident),* $(,)?) => {
+        in_every_mode!(@ serve, Serve, $($scenario)*);
+        #[cfg(feature = "services")]
+        in_every_mode!(@ fleet, Fleet, $($scenario)*);
+    };
+}
+
+mod bad_input;
+mod changes;
+#[cfg(feature = "services")]
+mod claude_code;
+mod commands;
+#[cfg(feature = "services")]
+mod fleet;
+mod isolation;
+mod lost_verdicts;
+mod operational_copy;
+mod policy;
+mod recurrence;
+mod rounds;
+mod rulings;
+mod server;
+mod stores;
