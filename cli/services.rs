@@ -1,6 +1,6 @@
 //! The long-running commands: `scheduler`, `worker` and `serve`.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use axum::{Router, routing::get};
@@ -19,7 +19,7 @@ use brake1_scheduler::{
     writer::{Scope, Writer},
 };
 use brake1_worker::{Runner, Shutdown, Source, Workspace};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -39,7 +39,7 @@ pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
     let front = Front::bind(&config).await?;
     let cache = LockedDir::first_free(&dirs::cache_dir(config.scheduler.data_dir.as_deref())?, "scheduler")?;
     tokio::select! {
-        acquired = store.acquire_lease() => acquired?,
+        () = store.acquire_lease() => {}
         () = signals.next() => return Ok(()),
     }
 
@@ -50,12 +50,14 @@ pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
         stop.cancel();
         std::future::pending().await
     };
+    let carrier = tokio::spawn(carrier);
     let result = tokio::select! {
-        (result, ()) = async { tokio::join!(schedule, carrier) } => result,
+        result = schedule => result,
         fenced = store.keep_lease() => Err(fenced.into()),
         never = stop_at_signal => never,
     };
     store.release_lease().await;
+    let_finish(carrier).await?;
     result
 }
 
@@ -76,9 +78,13 @@ pub async fn worker(global: &Global, concurrency: usize) -> anyhow::Result<()> {
         () = metrics.upkeep() => {}
         carried = &mut carrier => return carried.context("the link to RabbitMQ failed"),
     }
-    // It ends by itself once the last messages are confirmed, unless the broker is away.
-    tokio::time::timeout(std::time::Duration::from_secs(2), carrier).await.ok();
-    Ok(())
+    let_finish(carrier).await
+}
+
+/// A carrier ends by itself once its last messages are confirmed, unless the broker is away.
+async fn let_finish(carrier: JoinHandle<()>) -> anyhow::Result<()> {
+    let finished = tokio::time::timeout(Duration::from_secs(2), carrier).await;
+    finished.unwrap_or(Ok(())).context("the link to RabbitMQ failed")
 }
 
 pub async fn serve(global: &Global, concurrency: Option<usize>) -> anyhow::Result<()> {

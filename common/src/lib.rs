@@ -8,6 +8,7 @@ pub mod instrument;
 pub mod link;
 pub mod models;
 pub mod pool;
+pub mod process_group;
 pub mod telemetry;
 pub mod text;
 pub mod usage;

@@ -3,6 +3,8 @@
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+const MAX_DOUBLE_STARS: usize = 6;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Globs {
@@ -30,12 +32,28 @@ impl TryFrom<Vec<String>> for Globs {
 
     fn try_from(patterns: Vec<String>) -> Result<Self, String> {
         let mut set = GlobSetBuilder::new();
-        for pattern in &patterns {
-            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+        if let Some(pattern) = patterns.iter().find(|pattern| pattern.matches("**").count() > MAX_DOUBLE_STARS) {
+            return Err(format!("the glob {pattern:?} has more than {MAX_DOUBLE_STARS} of `**`"));
+        }
+        for pattern in patterns.iter().flat_map(|pattern| spelled_out(pattern)) {
+            let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
             set.add(glob.map_err(|error| error.to_string())?);
         }
         Ok(Self { set: set.build().map_err(|error| error.to_string())?, patterns })
     }
+}
+
+/// Globset lets `**` cross a `/` only as a whole component, and would read `db/**.sql` as `db/*.sql`.
+fn spelled_out(pattern: &str) -> Vec<String> {
+    let is_whole = |at: usize| {
+        let (before, after) = (&pattern[..at], &pattern[at + 2..]);
+        (before.is_empty() || before.ends_with('/')) && (after.is_empty() || after.starts_with('/'))
+    };
+    let Some(at) = pattern.match_indices("**").map(|(at, _)| at).find(|at| !is_whole(*at)) else {
+        return vec![pattern.to_owned()];
+    };
+    let (before, after) = (&pattern[..at], pattern[at..].trim_start_matches('*'));
+    ["*", "*/**/*"].iter().flat_map(|stars| spelled_out(&format!("{before}{stars}{after}"))).collect()
 }
 
 impl From<Globs> for Vec<String> {
@@ -69,5 +87,19 @@ impl std::ops::Deref for PathGlobs {
 
     fn deref(&self) -> &Globs {
         &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Globs;
+
+    #[test]
+    fn one_star_stops_at_a_slash_and_two_do_not() {
+        let paths = ["db/a.sql", "db/2027/01/a.sql", "dbx/a.sql"];
+        let matched = |pattern| paths.map(|path| Globs::built_in(&[pattern]).matches(path));
+        assert_eq!(matched("db/*.sql"), [true, false, false]);
+        assert_eq!([matched("db/**.sql"), matched("db/**/*.sql"), matched("db/***")], [[true, true, false]; 3]);
+        assert_eq!([matched("**.sql"), matched("db**")], [[true; 3]; 2]);
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::{
     handle::Error,
     planner::Planner,
-    rules::{Actor, Gate, Move, Review, Seen, State, Status},
+    rules::{Actor, Gate, Move, Position, Review, Seen, State, Status},
     store::{Store, Table, Write},
 };
 
@@ -33,7 +33,8 @@ impl Offline {
         gate.interrupt_running_jobs(now);
         gate.make(id, made, actor, now)?;
         let (review, status) = gate.review(id).zip(gate.status(id, now)).ok_or_else(|| Error::NotFound(id.clone()))?;
-        self.store.commit(&Write::review(review)).await?;
+        let pools = self.planner.settings().pools.keys().map(|pool| Write::outage(pool, gate.outage(pool)));
+        self.store.commit(&Write::review(review).into_iter().chain(pools).collect::<Vec<_>>()).await?;
         Ok(status)
     }
 
@@ -67,15 +68,16 @@ impl Offline {
     }
 
     async fn refreshed(&self, review: Review) -> anyhow::Result<Gate> {
-        let (id, subject, was_skipped) = (review.id().clone(), review.subject().clone(), review.is_skipped_by_policy());
+        let (id, subject, is_in_doubt) =
+            (review.id().clone(), review.subject().clone(), review.needs_policy_in_force());
         let position = self.planner.forge().locate(&subject, Some(review.position())).await?;
         let mut gate = self.gate(review).await?;
         gate.observe(&id, position.clone(), Timestamp::now());
-        // A skip rests on the policy alone, and that may have been another command's, or have changed since.
-        if let Some(position) = position.filter(|_| was_skipped) {
+        let is_merged = |position: &Position| position.baseline.head == position.baseline.base;
+        if let Some(position) = position.filter(|position| is_in_doubt || is_merged(position)) {
             let earlier = gate.review(&id).map(Review::earlier).unwrap_or_default();
             let plan = self.planner.plan(&subject, position, self.planner.trial(false), earlier).await?;
-            gate.confirm_skip(&id, &plan, Timestamp::now());
+            gate.reconsider(&id, &plan, Timestamp::now());
         }
         Ok(gate)
     }

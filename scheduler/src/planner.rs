@@ -85,6 +85,10 @@ impl Planner {
         let position = self.forge.locate(&subject, None).await?;
         let unknown = || format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch));
         let position = position.with_context(unknown)?;
+        if wanted.base.is_some() && short_name(&subject.target) == short_name(&subject.branch) {
+            // A branch that followed itself would never differ from its target, and every later commit would be skipped.
+            return Ok((Subject { target: position.tip.to_string(), ..subject }, position));
+        }
         Ok((subject, position))
     }
 

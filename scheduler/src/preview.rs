@@ -1,5 +1,6 @@
 //! What a review would do, told without doing it: the policy in force, and what would be sent.
 
+use anyhow::Context as _;
 use brake1_common::{
     ids::{AxisId, PoolName, Sha},
     instrument::Instrument,
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     planner::{Planner, Wanted},
-    rules::{Review, Work},
+    rules::{Review, Subject, Work},
 };
 
 /// The estimate's picture of an evaluator: it reads seven files, one a turn, and then answers.
@@ -57,11 +58,12 @@ impl Planner {
     /// The policy that a review of `existing`, or a new one, would meet. It needs no change to review.
     pub async fn policy_in_force(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<PolicyInForce> {
         let target = self.target(wanted, existing).await?;
-        let (subject, position) =
-            self.find(&Wanted { base: Some(target.clone()), ..wanted.clone() }, target, None).await?;
+        let subject = Subject { repo: wanted.repo.clone(), branch: target.clone(), target: target.clone() };
+        let position = self.forge().locate(&subject, None).await?;
+        let position = position.with_context(|| format!("unknown ref {target}; name a branch with --base"))?;
         let (in_force, file) = self.policy(&subject, &position).await?;
         let ignored = in_force.ignored.into_iter().map(str::to_owned).collect();
-        Ok(PolicyInForce { target: subject.target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })
+        Ok(PolicyInForce { target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })
     }
 
     pub async fn dry_run(&self, wanted: &Wanted, branch: String, existing: Option<&Review>) -> anyhow::Result<DryRun> {

@@ -27,6 +27,7 @@ fn lone_evaluator() -> Setup {
 
 fn tokens_equal_the_bill_through_the_whole_loop(mode: Mode) {
     let world = World::new(mode.with_claude_code());
+    world.repo.write(".ignore", "a.txt").push(".gitignore", "a.txt");
     world.model.script(|job| match job.turn {
         _ if job.is_recurrence => Reply::Answer(json!({ "recurrences": [{ "finding": "F2", "repeats": "F1" }] })),
         0 => read("a.txt"),
@@ -217,4 +218,12 @@ fn review_needs_no_configuration() {
     world.setup.env = env.map(|(name, value)| (name.into(), value.into())).into();
     world.model.assert_billed(&world.review(0)["usage"]);
     assert_eq!(fs::read_dir(world.path("home")).unwrap().count(), 0, "a job with a key has a home of its own");
+}
+
+#[test]
+fn broken_stream_is_counted_beside_the_request_that_replaces_it() {
+    let world = World::new(lone_evaluator());
+    world.model.script(|job| if job.request["stream"] == true { Reply::Break } else { job.clean() });
+    world.model.assert_billed(&world.review(0)["usage"]);
+    assert!(world.model.jobs().len() > 1);
 }

@@ -89,3 +89,20 @@ fn demo_needs_no_key_and_says_that_it_is_scripted() {
     );
     assert!(world.model.jobs().is_empty() && !world.repo.dir.join(".git/brake1").exists());
 }
+
+#[test]
+fn branch_named_as_its_own_base_does_not_skip_later_commits() {
+    let world = World::new(Mode::Embedded);
+    assert_eq!(world.run(&["review", "--base", "HEAD"]).json(0)["state"], "skipped");
+    world.repo.push("a.txt", "unreviewed\n");
+    world.run(&["status"]).exits(3);
+    assert_eq!(world.review(0)["state"], "passed");
+}
+
+#[test]
+fn merged_branch_is_not_listed_as_unreviewed() {
+    let world = World::new(Mode::Embedded);
+    world.review(0);
+    world.repo.git(&["branch", "--force", "main"]);
+    assert_eq!(world.run(&["list"]).json(0)[0]["state"], "skipped");
+}

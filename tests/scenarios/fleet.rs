@@ -159,9 +159,10 @@ fn worker_pays_for_one_checkout_per_commit() {
     let mut world = without_workers("12s");
     let worker = world.start_worker(3);
     world.model.script(|job| if job.attempt == 1 { Reply::stop("crash") } else { job.clean() });
-    world.review(0);
+    world.repo.git(&["branch", "other"]);
     world.repo.push("a.txt", "pushed\n");
-    world.review(0);
+    let reviews = [world.spawn(&["review"]), world.spawn(&["review", "--head", "other"])];
+    reviews.into_iter().for_each(|review| drop(review.finish().exits(0)));
     assert_eq!(
         ["brake1_worker_jobs_total", "brake1_worker_checkouts_total"].map(|name| World::metric(&worker, &[name])),
         [12, 2]
@@ -191,4 +192,34 @@ fn redis_that_is_down_is_named_without_its_password() {
     let scheduler =
         Process::spawn(world.bare(&["scheduler"]).env("BRAKE1_REDIS_URL", proxy.url.replace("//", "//:hunter2@")));
     assert!(!scheduler.finish().fails_with(&["cannot use Redis at 127.0.0.1"]).stderr.contains("hunter2"));
+}
+
+#[test]
+fn sigterm_without_a_broker_ends_a_scheduler_but_not_a_worker_with_verdicts() {
+    let proxy = Proxy::to(&amqp_url());
+    let env = vec![("BRAKE1_AMQP_URL".to_owned(), proxy.url.clone())];
+    let (mut world, review) =
+        split_between_workers(World::new(Setup { lease: "3s", workers: 0, env, ..Mode::Fleet.into() }));
+    proxy.cut();
+    world.workers.iter().for_each(|worker| worker.signal(Signal::SIGTERM));
+    world.model.script(|job| job.clean());
+    wait_until("the scheduler has been deaf for a lease", || world.get("/readyz", None).0 == 503);
+    let scheduler = world.scheduler.take().unwrap();
+    scheduler.signal(Signal::SIGTERM);
+    scheduler.finish().exits(0);
+
+    proxy.restore();
+    world.start_scheduler();
+    world.model.assert_billed(&review.finish().json(0)["usage"]);
+    assert_eq!(world.model.jobs().len(), 3);
+    world.workers.drain(..).for_each(|worker| drop(worker.finish().exits(0)));
+}
+
+#[test]
+fn review_says_when_no_worker_takes_its_jobs() {
+    let world = without_workers("1s");
+    world.run(&["review", "--no-wait"]).exits(3);
+    world.status_when("it names what it waits for", |status| {
+        status["reason"].as_str().is_some_and(|reason| reason.contains("free worker"))
+    });
 }

@@ -30,20 +30,24 @@ fn jobs_disturb_neither_each_other_nor_the_working_tree(mode: Mode) {
 }
 
 fn secrets_stay_put(mode: Mode) {
-    let script = r#"env >"$OUT/env"; relay >/dev/null; echo "refused key $MODEL_KEY" >&2; exit 1"#;
-    let env =
-        [("NAMED", "yes"), ("UNNAMED", "no"), ("LANG", "C")].map(|(name, value)| (name.into(), value.into())).into();
+    let script = r#"env >"$OUT/env"; relay >/dev/null; echo "refused key $MODEL_KEY $NAMED" >&2; exit 1"#;
+    let env = [("NAMED", "first line\nsecond line\n"), ("UNNAMED", "no"), ("LANG", "C")]
+        .map(|(name, value)| (name.into(), value.into()))
+        .into();
     let world =
         World::new(Setup { pool: "pass_env = ['NAMED']\nconcurrency = 1".into(), env, ..mode.with_script(script) });
     let run = world.run(&["review"]).exits(4);
-    assert!(run.stdout.contains("refused key [redacted]"));
+    assert!(run.stdout.contains("refused key [redacted] [redacted] [redacted]"));
     let logs: String = world.scheduler.iter().chain(&world.workers).map(|process| process.log()).collect();
     assert!(![run.stdout, run.stderr, logs].concat().contains(API_KEY));
 
     let env = fs::read_to_string(world.path("env")).unwrap();
     let set_by_the_shell = ["PWD", "SHLVL", "_"];
-    let mut names: Vec<_> =
-        env.lines().filter_map(|line| line.split('=').next()).filter(|name| !set_by_the_shell.contains(name)).collect();
+    let mut names: Vec<_> = env
+        .lines()
+        .filter_map(|line| Some(line.split_once('=')?.0))
+        .filter(|name| !set_by_the_shell.contains(name))
+        .collect();
     names.sort_unstable();
     assert_eq!(names, ["HOME", "LANG", "MODEL_KEY", "NAMED", "PATH"]);
 }

@@ -56,7 +56,7 @@ fn refused_rule_waits_for_someone_who_may_apply(mode: Mode) {
     world.run(&["approve"]).fails_with(&["needs a human"]);
     assert!(world.model.jobs().is_empty());
     world.run(&["approve", "--as-human"]).exits(0);
-    world.review(0);
+    world.run(&["review", "--no-apply"]).exits(0);
     assert_context(&world.model.jobs()[0], &["draft rule"], &["old rule"]);
 }
 

@@ -69,7 +69,7 @@ fn each_fault_in_a_policy_is_named_with_its_line() {
     for (policy, phrase) in [
         ("mode = 'of'", "did you mean `off`?"),
         ("mode = “off”", "straight quotes"),
-        ("max_rounds = 0", "nonzero"),
+        ("max_rounds = 0", "a number from 1"),
         ("evaluators = 'three'", "invalid type"),
         ("evaluators = 1000", "over the limit"),
         ("exempt = ['a[']", "glob"),
@@ -177,4 +177,27 @@ fn policy_as_printed_is_the_same_policy() {
         world.run(&["policy", "--policy", "../printed.toml"]).json(0)["policy"],
         world.run(&["policy"]).json(0)["policy"]
     );
+}
+
+#[test]
+fn earlier_skip_does_not_outlast_a_policy_that_has_become_invalid() {
+    let mut world = World::new(Mode::Embedded);
+    world.repo.set_policy("mode = 'off'\nevaluators = 3");
+    world.review(0);
+    world.setup.config = "floor = 4".into();
+    world.write_config();
+    world.run(&["review"]).fails_with(&["below the floor"]);
+}
+
+#[test]
+fn skip_loses_no_verdict_of_an_open_round() {
+    let world = World::new(brake1_testing::Setup { pool: "concurrency = 1".into(), ..Mode::Embedded.into() });
+    let paused = Reply::turn_away("spend_limit", Some(3600.0));
+    world.model.script(move |job| if job.slot == 1 { job.finds("a.txt", 3, "three", "kept") } else { paused.clone() });
+    world.run(&["review", "--no-wait"]).exits(3);
+    world.run(&["retry", "--as-human"]).exits(0);
+    std::fs::write(world.path("try.toml"), "mode = 'off'").unwrap();
+    world.run(&["review", "--policy", "../try.toml"]).exits(0);
+    world.model.script(|job| job.clean());
+    assert_eq!(world.review(1)["findings"][0]["reasons"], json!(["kept"]));
 }

@@ -88,6 +88,7 @@ fn rejection_is_final_and_an_acceptance_is_until_the_next_round(mode: Mode) {
     world.run(&["accept", "all"]).exits(0);
     world.run(&["reject", "F1", "--reason", "on second thought"]).exits(0);
     world.run(&["accept", "F1"]).fails_with(&["final"]);
+    world.run(&["reject", "F1", "--reason", "a better one"]).fails_with(&["its reason stands"]);
     world.repo.push("a.txt", "fixed\n");
     world.review(0);
     world.run(&["reject", "F2", "--reason", "too late"]).fails_with(&["moved on"]);
@@ -110,7 +111,7 @@ fn held_pass_waits_for_a_human(mode: Mode) {
     let world = with_two_findings(mode, "on_standing_rejections = 'hold'");
     world.run(&["reject", "F1,F2", "--reason", "by design"]).exits(0);
     world.review(4);
-    world.run(&["reject", "F1,F2", "--reason", "I insist"]).exits(0);
+    world.run(&["reject", "F1,F2", "--reason", "by design"]).exits(0);
     world.run(&["reject", "F1", "--reason", "the author is right", "--as-human"]).exits(0);
     assert_eq!(world.review(4)["pending"], json!(["F2"]));
     world.run(&["reject", "F2", "--reason", "here too", "--as-human"]).exits(0);
@@ -154,6 +155,7 @@ fn rejection_that_a_human_overturns_needs_a_fix() {
     world.repo.push("a.txt", "fixed\n");
     world.review(4);
     world.run(&["accept", "F2", "--as-human"]).exits(0);
+    world.run(&["reject", "F2", "--reason", "again"]).fails_with(&["needs a human"]);
     world.review(1);
     world.repo.push("a.txt", "fixed again\n");
     world.review(0);
@@ -167,4 +169,40 @@ fn going_back_to_the_faulty_draft_does_not_pass_under_a_cap() {
     world.review(0);
     world.repo.git(&["revert", "--no-edit", "HEAD"]);
     world.review(1);
+}
+
+#[test]
+fn cap_does_not_pass_a_draft_that_an_earlier_round_faulted() {
+    let world = World::new(Mode::Embedded);
+    world.repo.set_policy("max_rounds = 2");
+    world.model.script(|job| job.finds("a.txt", 1, "one", &format!("in round {}", job.round)));
+    let first = world.repo.head();
+    for _ in 0..2 {
+        world.review(1);
+        world.run(&["accept", "all"]).exits(0);
+        world.repo.push("b.txt", &world.repo.head());
+    }
+    world.repo.git(&["reset", "--quiet", "--hard", &first]);
+    assert_eq!(world.review(1)["rounds"][2]["head"], first);
+}
+
+#[test]
+fn cap_covers_one_head_even_after_its_pass_was_put_in_question() {
+    let world = with_two_findings(Mode::Embedded, "max_rounds = 1");
+    world.run(&["accept", "all"]).exits(0);
+    world.repo.push("CLAUDE.md", "a fix, and a rule");
+    world.review(0);
+    world.run(&["review", "--no-apply"]).exits(3);
+    world.repo.push("a.txt", "a later draft");
+    assert_eq!(world.review(0)["reverified"], true);
+}
+
+#[test]
+fn cap_of_a_trial_policy_passes_nothing_for_a_later_command() {
+    let world = with_two_findings(Mode::Embedded, "");
+    world.run(&["accept", "all"]).exits(0);
+    world.repo.push("a.txt", "fixed");
+    std::fs::write(world.path("try.toml"), "max_rounds = 1").unwrap();
+    world.run(&["review", "--policy", "../try.toml"]).exits(0);
+    world.run(&["status"]).exits(3);
 }

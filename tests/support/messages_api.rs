@@ -24,51 +24,66 @@ pub async fn messages(State(model): State<Model>, body: String) -> Response {
         return (StatusCode::from_u16(status).unwrap(), [("x-should-retry", "false")], Json(error)).into_response();
     }
 
+    let tokens = body.len() as u64 / 4;
+    let (input, cache_read, cache_write) = (7, tokens / 3, tokens - tokens / 3);
+    model.bill([input, 1, cache_read, cache_write]);
+    let id = uuid::Uuid::new_v4().simple().to_string();
+    let mut message = json!({
+        "id": format!("msg_{id}"), "type": "message", "role": "assistant", "content": [],
+        "model": if let Reply::AnswerAs(other, _) = first { json!(other) } else { request["model"].clone() },
+        "usage": {
+            "input_tokens": input, "output_tokens": 1,
+            "cache_read_input_tokens": cache_read, "cache_creation_input_tokens": cache_write,
+        },
+    });
+    if request["stream"] != true {
+        let (block, stop_reason) = content(last.await, &id);
+        model.bill([0, OUTPUT_TOKENS - 1, 0, 0]);
+        (message["content"], message["stop_reason"]) = (json!([block]), stop_reason.into());
+        message["usage"]["output_tokens"] = OUTPUT_TOKENS.into();
+        return Json(message).into_response();
+    }
+
     let (events, stream) = tokio::sync::mpsc::unbounded_channel::<Result<Event, Infallible>>();
     tokio::spawn(async move {
         let send = |kind: &str, mut data: Value| {
             data["type"] = kind.into();
             events.send(Ok(Event::default().event(kind).data(data.to_string()))).ok();
         };
-        let tokens = body.len() as u64 / 4;
-        let (input, cache_read, cache_write) = (7, tokens / 3, tokens - tokens / 3);
-        model.bill([input, 1, cache_read, cache_write]);
-        let usage = json!({
-            "input_tokens": input, "output_tokens": 1,
-            "cache_read_input_tokens": cache_read, "cache_creation_input_tokens": cache_write,
-        });
-        let answering = if let Reply::AnswerAs(other, _) = first { json!(other) } else { request["model"].clone() };
-        let id = uuid::Uuid::new_v4().simple();
-        let message = json!({ "id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": answering, "content": [], "usage": usage });
         send("message_start", json!({ "message": message }));
-
-        let reply = tokio::select! {
-            reply = last => reply,
+        let (mut block, stop_reason) = tokio::select! {
+            reply = last => match reply {
+                Reply::Break => return send("error", json!({ "error": { "type": "overloaded_error", "message": "Overloaded" } })),
+                reply => content(reply, &id),
+            },
             () = events.closed() => return,
         };
-        let tool = |name: &str, input: Value| {
-            let block = json!({ "type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": {} });
-            (block, json!({ "type": "input_json_delta", "partial_json": input.to_string() }), "tool_use")
-        };
-        let (block, delta, stop_reason) = match reply {
-            Reply::Answer(answer) | Reply::AnswerAs(_, answer) => tool("StructuredOutput", answer),
-            Reply::Tool(name, input) => tool(name, input),
-            Reply::Text(text) => {
-                (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }), "end_turn")
+        let delta = match block.get_mut("input") {
+            Some(input) => {
+                json!({ "type": "input_json_delta", "partial_json": std::mem::replace(input, json!({})).to_string() })
             }
-            reply => panic!("a stream cannot go on with {reply:?}"),
+            None => json!({ "type": "text_delta", "text": std::mem::replace(&mut block["text"], json!("")) }),
         };
         model.bill([0, OUTPUT_TOKENS - 1, 0, 0]);
         send("content_block_start", json!({ "index": 0, "content_block": block }));
         send("content_block_delta", json!({ "index": 0, "delta": delta }));
         send("content_block_stop", json!({ "index": 0 }));
-        send(
-            "message_delta",
-            json!({ "delta": { "stop_reason": stop_reason }, "usage": { "output_tokens": OUTPUT_TOKENS } }),
-        );
+        let usage = json!({ "output_tokens": OUTPUT_TOKENS });
+        send("message_delta", json!({ "delta": { "stop_reason": stop_reason }, "usage": usage }));
         send("message_stop", json!({}));
     });
     Sse::new(UnboundedReceiverStream::new(stream)).into_response()
+}
+
+/// The response's one block, and its stop reason.
+fn content(reply: Reply, id: &str) -> (Value, &'static str) {
+    let tool = |name, input| json!({ "type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": input });
+    match reply {
+        Reply::Answer(answer) | Reply::AnswerAs(_, answer) => (tool("StructuredOutput", answer), "tool_use"),
+        Reply::Tool(name, input) => (tool(name, input), "tool_use"),
+        Reply::Text(text) => (json!({ "type": "text", "text": text }), "end_turn"),
+        reply => panic!("a response cannot hold {reply:?}"),
+    }
 }
 
 fn job(request: &Value) -> Job {

@@ -39,6 +39,8 @@ pub enum Reply {
     /// The rest are for the Messages API only.
     Tool(&'static str, Value),
     Text(&'static str),
+    /// An error in a stream that has begun.
+    Break,
     AnswerAs(&'static str, Value),
     Error(u16, &'static str, &'static str),
 }

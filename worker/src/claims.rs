@@ -19,6 +19,8 @@ use tracing::Instrument as _;
 
 use crate::job::{Controls, Outcome, Runner};
 
+const LAST_TRY: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Default)]
 pub struct Shutdown {
     /// Take no more jobs, and end once those in hand are reported.
@@ -60,8 +62,9 @@ pub async fn serve(link: WorkerLink, runner: Runner, lease: Duration, shutdown: 
             () = sleep_until(last_beat + beat_interval(worker.lease)) => {
                 worker.beat();
                 last_beat = Instant::now();
-                if worker.is_draining() && worker.jobs.is_empty() && last_beat > last_job_ended + worker.lease {
-                    return tracing::warn!("the scheduler has not confirmed every report; leaving them to the queue");
+                // A drain keeps reporting for as long as it takes, since each report may hold a verdict that was paid for.
+                if worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty() && last_beat > last_job_ended + LAST_TRY {
+                    return tracing::warn!("the scheduler has not confirmed {} reports, which may be lost", worker.held.len());
                 }
             }
         }
@@ -111,9 +114,10 @@ impl Worker {
         let (report_usage, usage) = watch::channel(None);
         let cancel = self.shutdown.interrupt.child_token();
         let (runner, controls) = (self.runner.clone(), Controls { cancel: cancel.clone(), usage: report_usage });
+        let review = job.review.clone();
         let run = async move {
             let _place = place;
-            runner.run(&grant, &controls).await
+            runner.run(&review, &grant, &controls).await
         };
         let task = self.jobs.spawn(run.instrument(tracing::info_span!("job", id = %job))).id();
         Held::Running { task, cancel, usage }

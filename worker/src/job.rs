@@ -1,15 +1,16 @@
 //! One job, from its grant to what is reported of it.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::Context as _;
 use brake1_common::{
     answer::{Answer, Cause, Stop},
-    ids::PoolName,
+    ids::{PoolName, ReviewId},
     pool::Pool,
     usage::Usage,
     wire::{Grant, Task},
 };
+use nix::unistd::gethostname;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +20,7 @@ use crate::{
     workspace::Workspace,
 };
 
+const SHORTEST_CHECKOUT_DEADLINE: Duration = Duration::from_mins(1);
 const JOBS_TOTAL: &str = "brake1_worker_jobs_total";
 
 pub(crate) struct Controls {
@@ -61,10 +63,10 @@ impl Runner {
         fault.map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault:#}")))
     }
 
-    pub(crate) async fn run(&self, grant: &Grant, controls: &Controls) -> Outcome {
+    pub(crate) async fn run(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> Outcome {
         tracing::info!("started on {}", grant.baseline.head.short());
         let outcome = self
-            .evaluate(grant, controls)
+            .evaluate(review, grant, controls)
             .await
             .unwrap_or_else(|stop| Outcome { usage: Some(Usage::default()), ..stop.into() });
         let result = match &outcome.answer {
@@ -77,17 +79,24 @@ impl Runner {
     }
 
     /// An error is a stop before any evaluator was started.
-    async fn evaluate(&self, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
+    async fn evaluate(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
         let launcher = match self.launchers.get(&grant.pool) {
             Some(Ok(launcher)) => launcher,
             Some(Err(fault)) => return Err(Stop::new(Cause::Misconfigured, format!("{fault:#}"))),
             None => return Err(Stop::new(Cause::Misconfigured, format!("a worker has no pool `{}`", grant.pool))),
         };
         let evaluator: &dyn Evaluator = evaluator::of_kind(launcher.pool().kind);
-        let prepare = self.workspace.prepare(grant, evaluator.may_write());
+        let prepare = tokio::time::timeout(
+            grant.timeout.max(SHORTEST_CHECKOUT_DEADLINE),
+            self.workspace.prepare(review, grant, evaluator.may_write()),
+        );
         let desk = (controls.cancel.run_until_cancelled(prepare).await)
             .ok_or_else(|| Stop::new(Cause::Interrupted, "stopped during its checkout"))?
-            .map_err(|error| Stop::new(Cause::Checkout, format!("{error:#}")))?;
+            .context("the checkout did not finish in the pool's `timeout`")
+            .flatten()
+            .map_err(|error| {
+                Stop::new(Cause::Checkout, format!("on {}: {error:#}", gethostname().unwrap_or_default().display()))
+            })?;
 
         let mut outcome = evaluator.run(launcher, grant, &desk, controls).await;
         if let (Answer::Axes(axes), Task::Evaluate { .. }, Some(git)) =

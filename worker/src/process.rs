@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
-use brake1_common::answer::{Cause, Stop};
-use nix::{
-    sys::signal::{Signal, kill, killpg},
-    unistd::Pid,
+use brake1_common::{
+    answer::{Cause, Stop},
+    process_group::ProcessGroup,
 };
+use nix::sys::signal::{Signal, kill, killpg};
 use tokio::{
     io::{AsyncBufReadExt as _, AsyncRead, AsyncReadExt as _, AsyncWriteExt as _, BufReader},
     process::Child,
@@ -92,7 +92,7 @@ pub async fn run(
     };
     let watch = async {
         let _exited = exited.clone().drop_guard();
-        let group = Group::of(&child);
+        let group = ProcessGroup::of(&child);
         let ended_for = tokio::select! {
             biased;
             status = child.wait() => return (status, None),
@@ -100,7 +100,7 @@ pub async fn run(
             () = sleep(spawn.timeout) => Some(Stop::new(Cause::Timeout, format!("no answer within {:?}", spawn.timeout))),
             () = overflow.cancelled() => None,
         };
-        (group.end(&mut child).await, ended_for)
+        (end(&group, &mut child).await, ended_for)
     };
     let ((), (status, ended_for)) = tokio::join!(talk, watch);
 
@@ -119,33 +119,16 @@ async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
     }
 }
 
-/// The supervisor's process group. Whatever is left in it dies when this is dropped.
-struct Group(Option<Pid>);
-
-impl Group {
-    fn of(supervisor: &Child) -> Self {
-        Self(supervisor.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw))
-    }
-
-    /// Asks the program to stop, then has the supervisor kill its tree, then kills the supervisor.
-    async fn end(&self, supervisor: &mut Child) -> std::io::Result<ExitStatus> {
-        if let Some(pid) = self.0 {
-            killpg(pid, Signal::SIGINT).ok();
-            for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-                match timeout(GRACE, supervisor.wait()).await {
-                    Ok(status) => return status,
-                    Err(_) => kill(pid, signal).ok(),
-                };
-            }
-        }
-        supervisor.wait().await
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(pid) = self.0 {
-            killpg(pid, Signal::SIGKILL).ok();
+/// Asks the program to stop, then has the supervisor kill its tree, then kills the supervisor.
+async fn end(group: &ProcessGroup, supervisor: &mut Child) -> std::io::Result<ExitStatus> {
+    if let Some(pid) = group.leader() {
+        killpg(pid, Signal::SIGINT).ok();
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            match timeout(GRACE, supervisor.wait()).await {
+                Ok(status) => return status,
+                Err(_) => kill(pid, signal).ok(),
+            };
         }
     }
+    supervisor.wait().await
 }

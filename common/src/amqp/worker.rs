@@ -9,7 +9,7 @@ use lapin::{
 };
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Broker, Kept, Message, Session, consume};
+use super::{Broker, Kept, Message, RECONNECT_DELAY, Session, consume};
 use crate::{
     ids::{PoolName, WorkerId},
     link::{Offer, Receipt, WorkerEnds, WorkerLink},
@@ -39,7 +39,6 @@ impl Broker {
 
 impl Session {
     async fn carry_worker(&self, pools: &[PoolName], ends: &mut WorkerEnds) -> anyhow::Result<()> {
-        let replies = self.open_replies(ends.id).await?;
         let address = |message| {
             let kept = if matches!(message, ToScheduler::Report(_)) { Kept::Durably } else { Kept::ForALease };
             Message::new(self.broker.inbox(), &message, kept)
@@ -47,7 +46,7 @@ impl Session {
         let offers = try_join_all(pools.iter().map(|pool| self.offer_jobs(pool, &ends.places, &ends.offers)));
         tokio::select! {
             ended = self.publish_all(&mut ends.outbox, address) => ended,
-            Err(failure) = self.pass_replies(replies, &ends.replies) => Err(failure),
+            Err(failure) = self.pass_replies(ends.id, &ends.replies) => Err(failure),
             Err(failure) = offers => Err(failure),
         }
     }
@@ -60,7 +59,14 @@ impl Session {
         consume(&channel, &queue).await
     }
 
-    async fn pass_replies(&self, mut from: lapin::Consumer, to: &mpsc::Sender<ToWorker>) -> anyhow::Result<()> {
+    async fn pass_replies(&self, worker: WorkerId, to: &mpsc::Sender<ToWorker>) -> anyhow::Result<()> {
+        // The broker may not know yet that the last connection is dead. Heartbeats go out meanwhile.
+        let mut from = loop {
+            match self.open_replies(worker).await {
+                Err(_) if self.consuming.status().connected() => tokio::time::sleep(RECONNECT_DELAY).await,
+                opened => break opened?,
+            }
+        };
         loop {
             let (message, receipt) = self.receive(&mut from).await?;
             to.try_send(message).ok();

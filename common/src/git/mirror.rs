@@ -1,12 +1,14 @@
 //! A disposable cache of remote repositories, one bare repository for each URL.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use tokio::sync::Mutex;
 
 use super::Git;
 use crate::ids::{Digest, Sha};
+
+const LISTING_DEADLINE: Duration = Duration::from_mins(1);
 
 pub struct Mirrors {
     root: PathBuf,
@@ -26,7 +28,11 @@ impl Mirrors {
             .with_context(|| format!("cannot create {}", self.root.display()))?;
         // Not a repository, so the settings of one that happens to hold the cache do not apply.
         let outside = Git::bare(self.root.clone());
-        let listed = outside.text(&[&["ls-remote", "--symref", "--", url], patterns].concat()).await;
+        let args = [&["ls-remote", "--symref", "--", url], patterns].concat();
+        let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args))
+            .await
+            .context("no answer in a minute")
+            .flatten();
         listed.with_context(|| format!("cannot read {url}"))
     }
 
@@ -44,6 +50,10 @@ impl Mirrors {
         let refs: Vec<_> = commits.iter().map(|sha| format!("refs/pinned/{sha}")).collect();
         let verify = ["show-ref", "--verify", "--quiet"].into_iter().chain(refs.iter().map(String::as_str));
         if !mirror.try_run(&verify.collect::<Vec<_>>()).await?.status.success() {
+            for name in &refs {
+                // No other git writes here, so a lock is one that a killed fetch left.
+                tokio::fs::remove_file(mirror.dir.join(format!("{name}.lock"))).await.ok();
+            }
             let options = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--", url];
             let mut refspecs: Vec<_> = commits.iter().zip(&refs).map(|(sha, name)| format!("+{sha}:{name}")).collect();
             refspecs.dedup();

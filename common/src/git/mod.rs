@@ -21,7 +21,7 @@ pub use self::{
     objects::{Blob, Objects},
     patch::Patch,
 };
-use crate::ids::Sha;
+use crate::{ids::Sha, process_group::ProcessGroup};
 
 /// Long enough for the first fetch of a very large repository.
 const DEADLINE: Duration = Duration::from_mins(30);
@@ -90,8 +90,13 @@ impl Git {
 
     /// For callers to whom a failure means something.
     pub async fn try_run<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<Output> {
-        let output = tokio::time::timeout(DEADLINE, self.command(args).output()).await;
-        output.context("git did not finish in 30 minutes")?.context("cannot run git; install it and put it on the PATH")
+        let git = self.command(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let git = git.context("cannot run git; install it and put it on the PATH")?;
+        let group = ProcessGroup::of(&git);
+        let output =
+            tokio::time::timeout(DEADLINE, git.wait_with_output()).await.context("git did not finish in 30 minutes")?;
+        group.release();
+        Ok(output?)
     }
 
     pub async fn run<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<Vec<u8>> {

@@ -79,6 +79,12 @@ impl Lane {
         self.outage.as_ref().filter(|outage| now < outage.until)
     }
 
+    pub fn reopen(&mut self, now: Timestamp) {
+        if let Some(outage) = &mut self.outage {
+            outage.until = now;
+        }
+    }
+
     pub fn is_queued(&self, job: &JobId) -> bool {
         self.queued.contains_key(job)
     }
@@ -128,7 +134,9 @@ impl Lane {
             retry_delay.max(Duration::from_millis(50)).saturating_mul(1 << strikes.min(16)).min(LONGEST_OWN_WAIT);
         // The clock's low digits are as good as random here, and keep the rules a function of their input.
         let jitter = wait * (now.subsec_microsecond().unsigned_abs() % 250) / 1000;
-        let until = named.unwrap_or(now + wait + jitter);
+        // A provider that keeps naming no time at all must not keep a worker spawning.
+        let least = now + Duration::from_millis(10 << strikes.min(7));
+        let until = named.map_or(now + wait + jitter, |named| named.max(least));
         self.outage = Some(Outage { stop: stop.clone(), until, strikes: strikes + 1, width: 1 });
         self.queued.clear();
     }

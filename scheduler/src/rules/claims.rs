@@ -1,6 +1,6 @@
 //! Grants each job once, and notices when its worker falls silent.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use brake1_common::{
     answer::{Cause, Stop},
@@ -16,6 +16,8 @@ use super::{
     job::{Job, JobState, Run, Task},
 };
 use crate::instrument::recurrence_prompt;
+
+const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
 /// When each running job was last heard of, and since when the scheduler could have heard.
 #[derive(Default)]
@@ -53,8 +55,8 @@ impl Gate {
             Decision::LookFirst => {
                 let Some(tracked) = self.reviews.get_mut(&id) else { return };
                 tracked.review.replan |= tracked.task_of(&claim.job).is_none();
-                if !tracked.claims.contains(&claim) {
-                    tracked.claims.push(claim);
+                if tracked.claims.iter().all(|(waiting, _)| *waiting != claim) {
+                    tracked.claims.push((claim, now + CLAIM_PATIENCE));
                     tracked.sight.want();
                 }
             }
@@ -64,8 +66,18 @@ impl Gate {
 
     pub(super) fn answer_waiting_claims(&mut self, id: &ReviewId, now: Timestamp) {
         let claims = self.reviews.get_mut(id).map(|tracked| std::mem::take(&mut tracked.claims));
-        for claim in claims.into_iter().flatten() {
+        for (claim, _) in claims.into_iter().flatten() {
             self.claim(claim, now);
+        }
+    }
+
+    /// A worker takes no other job while it waits for an answer, so one host that hangs would hold up all of them.
+    pub(super) fn refuse_overdue_claims(&mut self, id: &ReviewId, now: Timestamp) {
+        let Some(tracked) = self.reviews.get_mut(id) else { return };
+        let overdue: Vec<_> = tracked.claims.extract_if(.., |(_, until)| *until <= now).collect();
+        tracked.sight.is_slow |= !overdue.is_empty() && !tracked.sight.is_idle();
+        for (claim, _) in overdue {
+            self.reply(claim, Reply::Refuse);
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
     attempts::Step,
     findings::Entry,
     gate::{Gate, Tracked},
-    job::Job,
+    job::{Job, JobState},
     passing::Pass,
     plan::{RefusedApply, Skip, Subject},
     review::{Escalation, Review, Standing},
@@ -94,12 +94,19 @@ impl Gate {
         let retry_at = if let Some(Step::RetryAt(at)) = step { Some(at) } else { None };
         let waits = retry_at.is_some() || review.jobs.iter().any(Job::is_live);
         let pool = &review.terms.pool;
+        let is_overdue =
+            |job: &Job| matches!(job.state, JobState::Waiting { since } if since + self.settings.lease <= now);
         match self.lanes.get(pool).and_then(|lane| lane.pause(now)) {
             Some(outage) if waits && !review.jobs.iter().any(Job::is_running) => Description {
                 resume_at: retry_at.max(Some(outage.until)),
                 pause: Some(outage.stop.clone()),
                 ..say(State::Paused, format!("the pool `{pool}` is paused ({})", outage.stop), Some(REVIEW.into()))
             },
+            _ if review.jobs.iter().any(is_overdue) && !review.jobs.iter().any(Job::is_running) => say(
+                State::Evaluating,
+                format!("{work}; waiting for a free worker of the pool `{pool}`"),
+                Some(REVIEW.into()),
+            ),
             _ => Description { resume_at: retry_at, ..say(State::Evaluating, work, Some(REVIEW.into())) },
         }
     }

@@ -10,6 +10,7 @@ use brake1_common::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    moves::Role,
     review::{Review, Standing},
     round::Outcome,
 };
@@ -39,6 +40,7 @@ pub(super) struct Entry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ruled {
     pub ruling: Ruling,
+    pub role: Role,
     /// How many rounds there had been.
     pub after_round: usize,
     /// The draft that an acceptance promises to change.

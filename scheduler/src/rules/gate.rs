@@ -34,8 +34,8 @@ pub struct Gate {
 pub(super) struct Tracked {
     pub review: Review,
     pub sight: Sight,
-    /// Claims that wait for a look at the forge.
-    pub claims: Vec<Claim>,
+    /// Claims that wait for a look at the forge, each with the time at which it stops waiting.
+    pub claims: Vec<(Claim, Timestamp)>,
     /// Its live jobs, as the lanes have them.
     places: Vec<(JobId, PoolName, Place)>,
     timer: Option<Timestamp>,
@@ -108,15 +108,24 @@ impl Gate {
     pub fn request(&mut self, subject: Subject, position: Position, trial: Trial, now: Timestamp) -> ReviewId {
         let id = subject.review_id();
         if !self.reviews.contains_key(&id) {
-            self.restore(Review::new(id.clone(), subject.clone(), position, now), now);
+            self.restore(Review::new(id.clone(), subject.clone(), position.clone(), now), now);
         }
-        self.change(&id, now, |review| review.request(subject, trial));
+        self.change(&id, now, |review| review.request(subject, &position.baseline.head, trial));
         self.want_look(&id, now);
         id
     }
 
     /// The caller has made sure that the forge was read since the move was asked for.
     pub fn make(&mut self, id: &ReviewId, made: Move, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
+        let paused = self.reviews.get(id).filter(|tracked| self.describe(tracked, now).pause.is_some());
+        if let (Move::Retry { .. }, Some(pool)) = (&made, paused.map(|tracked| tracked.review.terms.pool.clone())) {
+            // Someone who has raised a limit knows better than the time that the provider named.
+            made.check_form(actor.role)?;
+            self.lanes.entry(pool.clone()).or_default().reopen(now);
+            self.changes.pools.insert(pool);
+            self.change(id, now, |review| review.record(made, actor, now));
+            return Ok(());
+        }
         let result = self.change(id, now, |review| review.make(made, actor, now));
         result.unwrap_or_else(|| Err(Refusal::NotNow(format!("there is no review {id}"))))
     }
@@ -134,6 +143,7 @@ impl Gate {
     pub fn poll(&mut self, now: Timestamp) -> Changes {
         let due: Vec<_> = self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| id.clone()).collect();
         for id in due {
+            self.refuse_overdue_claims(&id, now);
             self.settle(&id, now);
         }
         for (name, lane) in &mut self.lanes {
@@ -182,7 +192,8 @@ impl Gate {
         self.changes.actions.extend(charges.map(Action::Charge));
 
         // While its repository cannot be read, an evaluator's job could not be granted and would only hold a place.
-        let can_start = |job: &Job| job.is_running() || job.seat().is_none() || sight.problem().is_none();
+        let can_start =
+            |job: &Job| job.is_running() || job.seat().is_none() || (sight.problem().is_none() && !sight.is_slow);
         let live = review.numbered_jobs().filter(|(_, job)| can_start(job));
         let current: Vec<_> = live.filter_map(|(id, job)| Some((id, job.pool.clone(), Place::of(job)?))).collect();
         for (job, pool, place) in places.iter().filter(|place| !current.contains(place)) {
@@ -219,7 +230,12 @@ impl Gate {
             Some(Step::RetryAt(at)) => Some(at),
             _ => None,
         };
-        let timer = tracked.look_due(&self.settings).into_iter().chain(check_due).min();
+        let timer = tracked
+            .look_due(&self.settings)
+            .into_iter()
+            .chain(check_due)
+            .chain(tracked.claims.first().map(|(_, until)| *until))
+            .min();
         if let Some(old) = std::mem::replace(&mut tracked.timer, timer) {
             self.timers.remove(&(old, id.clone()));
         }

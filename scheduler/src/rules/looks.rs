@@ -51,6 +51,8 @@ pub(super) struct Sight {
     failures: u32,
     problem: Option<String>,
     pub unreadable: bool,
+    /// The look that is under way has kept claims waiting for too long.
+    pub is_slow: bool,
     pub plan: Option<Arc<Plan>>,
 }
 
@@ -138,8 +140,8 @@ impl Gate {
         self.change(id, now, |review| review.observe(position, now));
     }
 
-    /// For such a reader: a skip stands only if the policy in force, whose plan this is, gives it too.
-    pub fn confirm_skip(&mut self, id: &ReviewId, plan: &Plan, now: Timestamp) {
+    /// For such a reader: a result that no evaluator vouches for gives way to the skip, if any, in this plan.
+    pub fn reconsider(&mut self, id: &ReviewId, plan: &Plan, now: Timestamp) {
         let settings = self.settings.clone();
         self.change(id, now, |review| {
             review.leave_standing();
@@ -154,6 +156,7 @@ impl Gate {
     pub fn looked(&mut self, id: &ReviewId, seen: Seen, now: Timestamp) {
         let Some(Tracked { review, sight, .. }) = self.reviews.get_mut(id) else { return };
         (sight.ended, sight.ended_at, sight.problem) = (sight.begun, Some(now), None);
+        sight.is_slow = false;
         sight.unreadable = matches!(seen, Seen::Unreadable(_));
         match seen {
             Seen::Gone => review.observe(None, now),
@@ -167,6 +170,9 @@ impl Gate {
             }
             Seen::Unplannable(position, problem) => {
                 review.observe(Some(position), now);
+                if review.rests_on_policy_alone() {
+                    review.leave_standing();
+                }
                 sight.problem = Some(problem);
             }
             Seen::Unreadable(problem) => sight.problem = Some(problem),

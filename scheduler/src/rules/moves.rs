@@ -119,7 +119,7 @@ impl Move {
         }
     }
 
-    fn check_form(&self, role: Role) -> Result<(), Refusal> {
+    pub(super) fn check_form(&self, role: Role) -> Result<(), Refusal> {
         let reason = self.reason().unwrap_or_default();
         match self {
             _ if role == Role::Viewer => Err(Refusal::Viewer),
@@ -163,11 +163,15 @@ impl Review {
             Move::Override { at, .. } => next.override_gate(at.as_deref(), now)?,
             Move::AcceptAll { .. } => {}
         }
-        let baseline = self.position.baseline.clone();
-        next.moves.push(RecordedMove { made, by: actor.name.clone(), role: actor.role, time: now, baseline });
+        next.record(made, actor, now);
         next.replan |= next.standing.is_none();
         *self = next;
         Ok(())
+    }
+
+    pub(super) fn record(&mut self, made: Move, actor: &Actor, time: Timestamp) {
+        let baseline = self.position.baseline.clone();
+        self.moves.push(RecordedMove { made, by: actor.name.clone(), role: actor.role, time, baseline });
     }
 
     fn open_to(&self, actor: &Actor) -> Result<Vec<FindingId>, Refusal> {
@@ -201,6 +205,9 @@ impl Review {
             }
             match &entry.ruled {
                 Some(ruled) if ruled.ruling.decision == decision => {
+                    if !answers_hold && reason.is_some() && reason != ruled.ruling.reason.as_deref() {
+                        return not_now(format!("{id} has that ruling already, and its reason stands"));
+                    }
                     entry.waived |= answers_hold;
                     continue;
                 }
@@ -212,10 +219,13 @@ impl Review {
                 Some(ruled) if ruled.after_round < rounds || has_passed => {
                     return not_now(format!("{id} was accepted, and the review has moved on since"));
                 }
+                Some(ruled) if ruled.role > actor.role => {
+                    return Err(Refusal::NeedsHuman(format!("a human has ruled on {id}, so changing that")));
+                }
                 Some(_) | None => {}
             }
             let ruling = Ruling { decision, reason: reason.map(str::to_owned), by: actor.name.clone() };
-            entry.ruled = Some(Ruled { ruling, after_round: rounds, tree });
+            entry.ruled = Some(Ruled { ruling, role: actor.role, after_round: rounds, tree });
         }
         Ok(())
     }
@@ -233,7 +243,7 @@ impl Review {
     fn retry(&mut self) -> Result<(), Refusal> {
         let check = self.check.as_mut().filter(|check| check.fell_short);
         if !self.fell_short && check.is_none() {
-            return not_now("nothing has run out of attempts, so there is nothing to retry");
+            return not_now("nothing is paused or has run out of attempts, so there is nothing to retry");
         }
         if let Some(check) = check {
             check.fell_short = false;
@@ -251,6 +261,7 @@ impl Review {
         match self.standing {
             Some(Standing::AwaitingApproval(RefusedApply { by_operator: false, .. })) => {
                 (self.standing, self.trial.no_apply) = (None, false);
+                self.approved = Some(self.position.baseline.head.clone());
                 Ok(())
             }
             Some(Standing::AwaitingApproval(_)) => {
@@ -274,7 +285,7 @@ impl Review {
             (entry.checked, entry.waived) = (true, true);
         }
         (self.check, self.fell_short, self.held) = (None, false, Vec::new());
-        self.standing = Some(Standing::Passed(Pass::Override));
+        self.pass(Pass::Override);
         Ok(())
     }
 }

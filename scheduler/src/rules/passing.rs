@@ -4,6 +4,7 @@ use brake1_common::{ids::FindingId, instrument::Decision};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    findings::{Entry, Ruled},
     plan::Audit,
     review::{Review, Standing},
     round::{Outcome, Round},
@@ -28,14 +29,14 @@ impl Review {
 
     /// Accepted findings whose draft is still the current one. Once a later round has been completed, it has checked them.
     pub(super) fn unfixed(&self) -> Vec<FindingId> {
-        self.finding_ids(|entry| {
-            entry.ruled.as_ref().is_some_and(|ruled| {
-                ruled.ruling.decision == Decision::Accept
-                    && !entry.waived
-                    && ruled.tree == self.position.tree
-                    && !self.rounds[ruled.after_round..].iter().any(Round::is_complete)
-            })
-        })
+        let is_rechecked = |ruled: &Ruled| self.rounds[ruled.after_round..].iter().any(Round::is_complete);
+        self.finding_ids(|entry| self.faults_this_draft(entry).is_some_and(|ruled| !is_rechecked(ruled)))
+    }
+
+    /// The acceptance of a finding, if it was of the very draft that is now at the head.
+    fn faults_this_draft<'a>(&self, entry: &'a Entry) -> Option<&'a Ruled> {
+        let is_accepted = entry.decision() == Some(Decision::Accept) && !entry.waived;
+        entry.ruled.as_ref().filter(|ruled| is_accepted && ruled.tree == self.position.tree)
     }
 
     pub(super) fn rejections(&self) -> Vec<FindingId> {
@@ -54,6 +55,9 @@ impl Review {
         if let Some(round) = clean {
             return Some(Pass::Clean { round: round.number });
         }
+        if self.findings.iter().any(|entry| self.faults_this_draft(entry).is_some()) {
+            return None;
+        }
         let with_findings = self.rounds[self.capped_from..].iter().filter(|round| round.outcome == Outcome::Findings);
         self.terms.max_rounds.filter(|cap| with_findings.count() >= *cap).map(|_| Pass::CapSpent)
     }
@@ -63,7 +67,11 @@ impl Review {
             self.held = self.finding_ids(|entry| entry.decision() == Some(Decision::Reject) && !entry.waived);
         }
         if self.held.is_empty() {
-            self.standing = Some(Standing::Passed(pass));
+            self.pass(pass);
         }
+    }
+
+    pub(super) fn pass(&mut self, pass: Pass) {
+        (self.standing, self.has_passed) = (Some(Standing::Passed(pass)), true);
     }
 }

@@ -27,7 +27,7 @@ impl Gate {
         self.reply(claim.clone(), Reply::Stored);
         if let Some(tracked) = self.reviews.get_mut(&claim.job.review) {
             // A worker that is told to stop gives up the claims that it still waits on.
-            tracked.claims.retain(|waiting| *waiting != claim);
+            tracked.claims.retain(|(waiting, _)| *waiting != claim);
         }
         let Some(job) = self.job_mut(&claim.job) else { return };
         let (task, pool, is_running) = (job.task.clone(), job.pool.clone(), job.is_running());

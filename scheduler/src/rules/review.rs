@@ -1,7 +1,7 @@
 //! The whole gate on one branch: its state, and what moves it on.
 
 use brake1_common::{
-    ids::{FindingId, JobId, ReviewId},
+    ids::{FindingId, JobId, ReviewId, Sha},
     instrument::Finding,
 };
 use jiff::Timestamp;
@@ -38,6 +38,10 @@ pub struct Review {
     pub(super) rounds: Vec<Round>,
     /// Rounds before this index led to an earlier pass, and do not count toward the round cap.
     pub(super) capped_from: usize,
+    /// The current baseline has passed at some time, even if that no longer stands.
+    pub(super) has_passed: bool,
+    /// The head that a human has last approved.
+    pub(super) approved: Option<Sha>,
     pub(super) jobs: Vec<Job>,
     pub(super) findings: Vec<Entry>,
     pub(super) check: Option<Check>,
@@ -79,6 +83,8 @@ impl Review {
             standing: None,
             rounds: Vec::new(),
             capped_from: 0,
+            has_passed: false,
+            approved: None,
             jobs: Vec::new(),
             findings: Vec::new(),
             check: None,
@@ -144,7 +150,8 @@ impl Review {
     }
 
     /// Someone ran `review`.
-    pub(super) fn request(&mut self, subject: Subject, trial: Trial) {
+    pub(super) fn request(&mut self, subject: Subject, head: &Sha, mut trial: Trial) {
+        trial.no_apply &= self.approved.as_ref() != Some(head);
         if subject.target != self.subject.target {
             // Another target has another policy, even where the merge base is the same.
             self.leave_standing();
@@ -168,19 +175,25 @@ impl Review {
         (self.position, self.closed) = (position, false);
     }
 
-    fn rests_on_policy_alone(&self) -> bool {
+    pub(super) fn rests_on_policy_alone(&self) -> bool {
         self.is_skipped_by_policy() || matches!(self.standing, Some(Standing::AwaitingApproval(_)))
     }
 
-    pub fn is_skipped_by_policy(&self) -> bool {
+    /// It lets a change through unseen, on the word of a policy that may have changed or was only being tried.
+    pub fn needs_policy_in_force(&self) -> bool {
+        let is_capped = self.standing == Some(Standing::Passed(Pass::CapSpent));
+        self.is_skipped_by_policy() || (is_capped && self.terms.trial.policy.is_some())
+    }
+
+    fn is_skipped_by_policy(&self) -> bool {
         matches!(self.standing, Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt)))
     }
 
     pub(super) fn leave_standing(&mut self) {
-        if let Some(Standing::Passed(_)) = self.standing.take() {
+        if std::mem::take(&mut self.has_passed) {
             self.capped_from = self.rounds.len();
         }
-        self.replan = true;
+        (self.standing, self.replan) = (None, true);
     }
 
     /// The earlier findings that evaluators are told of. A round freezes them when it opens.
@@ -231,10 +244,7 @@ impl Review {
             return;
         }
         match &plan.work {
-            Work::Skip(skip) => {
-                self.supersede(now);
-                self.standing = Some(Standing::Skipped(*skip));
-            }
+            Work::Skip(skip) => self.standing = Some(Standing::Skipped(*skip)),
             Work::AwaitApproval(refused) => self.standing = Some(Standing::AwaitingApproval(refused.clone())),
             Work::Audit(audit) => {
                 self.advance_round(audit, settings, now);

@@ -1,15 +1,20 @@
 //! The store of a fleet, and the lease that lets only one scheduler write to it.
 
-use std::{collections::HashMap, sync::LazyLock, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use anyhow::{Context as _, anyhow, ensure};
 use async_trait::async_trait;
 use brake1_common::link::beat_interval;
 use redis::{
-    AsyncCommands as _, Script,
+    FromRedisValue, RedisResult, Script, ScriptInvocation,
     aio::{ConnectionManager, ConnectionManagerConfig},
 };
 use secrecy::{ExposeSecret as _, SecretString};
+use tokio::sync::Mutex;
 
 use super::{Fenced, Store, Table, Write};
 
@@ -20,10 +25,12 @@ const TABLES: [Table; 3] = [Table::OpenReviews, Table::ClosedReviews, Table::Out
 const DURABLE: [(&str, &str); 3] =
     [("appendonly", "yes"), ("appendfsync", "always"), ("maxmemory-policy", "noeviction")];
 
-/// Keys: the fencing number, the lease. Returns a new fencing number, or 0 while the lease is held.
+/// Keys: the fencing number, the lease, the connection's number. Returns a new fencing number, or 0 while the lease is held.
 static ACQUIRE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if redis.call('SET', KEYS[2], 1, 'NX', 'PX', ARGV[1]) then return redis.call('INCR', KEYS[1]) end return 0",
+        "if redis.call('SET', KEYS[2], 1, 'NX', 'PX', ARGV[1])
+         then redis.call('DEL', KEYS[3]) return redis.call('INCR', KEYS[1]) end
+         return 0",
     )
 });
 
@@ -34,11 +41,14 @@ static EXTEND: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Keys: the fencing number, then the tables. Arguments: the writer's number, then table, key and value of each write.
+/// Keys: the fencing number, the tables, the connection's number. Arguments: the writer's fencing number; table, key
+/// and value of each write; its connection's number, which keeps a write that was given up from landing later.
 static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-         for i = 2, #ARGV, 3 do
+         if tonumber(ARGV[#ARGV]) < tonumber(redis.call('GET', KEYS[#KEYS]) or 0) then return redis.error_reply('stale') end
+         redis.call('SET', KEYS[#KEYS], ARGV[#ARGV])
+         for i = 2, #ARGV - 1, 3 do
            local table = KEYS[tonumber(ARGV[i])]
            if ARGV[i + 2] == '' then redis.call('HDEL', table, ARGV[i + 1])
            else redis.call('HSET', table, ARGV[i + 1], ARGV[i + 2]) end
@@ -49,11 +59,19 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
 
 #[derive(Clone)]
 pub struct RedisStore {
-    connection: ConnectionManager,
+    client: redis::Client,
+    /// With how many came before it.
+    connection: Arc<Mutex<(u64, ConnectionManager)>>,
     prefix: String,
     lease: Duration,
     /// 0 until the lease has been taken.
     fence: u64,
+}
+
+/// The writer does the retrying, since only it knows when to give up.
+fn connection_config() -> ConnectionManagerConfig {
+    let config = ConnectionManagerConfig::new().set_number_of_retries(0);
+    config.set_connection_timeout(Some(DEADLINE)).set_response_timeout(Some(DEADLINE))
 }
 
 impl RedisStore {
@@ -61,28 +79,42 @@ impl RedisStore {
         let client = redis::Client::open(url.expose_secret())
             .map_err(|_| anyhow!("the Redis URL is not of the form redis://user:password@host:6379/0"))?;
         let address = client.get_connection_info().addr().to_string();
-        // The writer does the retrying, since only it knows when to give up.
-        let config = ConnectionManagerConfig::new()
-            .set_number_of_retries(0)
-            .set_connection_timeout(Some(DEADLINE))
-            .set_response_timeout(Some(DEADLINE));
-        let connect = async {
-            let mut connection = ConnectionManager::new_with_config(client, config).await?;
-            connection.ping::<String>().await.map(|_| connection)
-        };
-        let connection = connect.await.map_err(|error| {
+        let connection =
+            Arc::new(Mutex::new((0, ConnectionManager::new_lazy_with_config(client.clone(), connection_config())?)));
+        let store = Self { client, connection, prefix: prefix.to_owned(), lease, fence: 0 };
+        store.query::<String>(&redis::cmd("PING")).await.map_err(|error| {
             anyhow!("cannot use Redis at {address} ({error}); check that it runs, and the URL's password")
         })?;
-        Ok(Self { connection, prefix: prefix.to_owned(), lease, fence: 0 })
+        Ok(store)
+    }
+
+    /// The client waits on a connection that has gone silent for as long as the kernel does, so that is replaced here.
+    async fn call<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        call: impl FnOnce(u64, ConnectionManager) -> F,
+    ) -> RedisResult<T> {
+        let (number, connection) = self.connection.lock().await.clone();
+        let result = call(number, connection).await;
+        let mut current = self.connection.lock().await;
+        if result.as_ref().is_err_and(redis::RedisError::is_timeout) && current.0 == number {
+            *current = (number + 1, ConnectionManager::new_lazy_with_config(self.client.clone(), connection_config())?);
+        }
+        result
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
+        self.call(|_, mut connection| async move { command.query_async(&mut connection).await }).await
+    }
+
+    async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
+        self.call(|_, mut connection| async move { script.invoke_async(&mut connection).await }).await
     }
 
     /// The settings of the server under which a crash of it can lose what it has acknowledged.
     pub async fn durability_gaps(&self) -> Vec<String> {
         let mut gaps = Vec::new();
         for (name, needed) in DURABLE {
-            let mut query = redis::cmd("CONFIG");
-            let read =
-                query.arg("GET").arg(name).query_async::<HashMap<String, String>>(&mut self.connection.clone()).await;
+            let read = self.query::<HashMap<String, String>>(redis::cmd("CONFIG").arg("GET").arg(name)).await;
             match read.ok().and_then(|mut settings| settings.remove(name)) {
                 Some(value) if value == needed => {}
                 Some(value) => gaps.push(format!("Redis has `{name} {value}`; set it to `{needed}`")),
@@ -93,11 +125,16 @@ impl RedisStore {
     }
 
     /// Waits for as long as another scheduler holds the lease.
-    pub async fn acquire_lease(&mut self) -> anyhow::Result<()> {
+    pub async fn acquire_lease(&mut self) {
         let mut acquire = ACQUIRE.key(self.key("fence"));
-        acquire.key(self.key("lease")).arg(self.lease.as_millis() as u64);
+        acquire.key(self.key("lease")).key(self.key("connection")).arg(self.lease.as_millis() as u64);
         for waited in 0_u64.. {
-            self.fence = acquire.invoke_async(&mut self.connection).await.context("cannot take the lease in Redis")?;
+            // A standby outlasts an outage of Redis.
+            self.fence = self
+                .invoke(&acquire)
+                .await
+                .inspect_err(|error| tracing::debug!("cannot take the lease: {error}"))
+                .unwrap_or(0);
             if self.fence > 0 {
                 break;
             }
@@ -106,7 +143,6 @@ impl RedisStore {
             }
             tokio::time::sleep(beat_interval(self.lease)).await;
         }
-        Ok(())
     }
 
     /// Ends only once the lease is lost.
@@ -124,10 +160,10 @@ impl RedisStore {
         self.extend_lease(Duration::from_millis(1)).await.ok();
     }
 
-    async fn extend_lease(&self, by: Duration) -> redis::RedisResult<bool> {
+    async fn extend_lease(&self, by: Duration) -> RedisResult<bool> {
         let mut extend = EXTEND.key(self.key("fence"));
         extend.key(self.key("lease")).arg(self.fence).arg(by.as_millis() as u64);
-        extend.invoke_async(&mut self.connection.clone()).await
+        self.invoke(&extend).await
     }
 
     /// The braces keep all keys in one slot of a cluster, which a script needs.
@@ -139,12 +175,12 @@ impl RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn get(&self, table: Table, key: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        self.connection.clone().hget(self.key(table.name()), key).await.context("cannot read from Redis")
+        self.query(&redis::Cmd::hget(self.key(table.name()), key)).await.context("cannot read from Redis")
     }
 
     async fn all(&self, table: Table) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
         let records: HashMap<String, Vec<u8>> =
-            self.connection.clone().hgetall(self.key(table.name())).await.context("cannot read from Redis")?;
+            self.query(&redis::Cmd::hgetall(self.key(table.name()))).await.context("cannot read from Redis")?;
         Ok(records.into_iter().collect())
     }
 
@@ -157,8 +193,9 @@ impl Store for RedisStore {
             let key_index = TABLES.iter().position(|own| own == table).unwrap_or_default() + 2;
             commit.arg(key_index).arg(key).arg(value.as_deref().unwrap_or_default());
         }
-        let holds_lease: bool =
-            commit.invoke_async(&mut self.connection.clone()).await.context("cannot write to Redis")?;
+        commit.key(self.key("connection"));
+        let send = |number, mut connection| async move { commit.arg(number).invoke_async(&mut connection).await };
+        let holds_lease: bool = self.call(send).await.context("cannot write to Redis")?;
         ensure!(holds_lease, Fenced);
         Ok(())
     }

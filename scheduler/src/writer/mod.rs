@@ -31,7 +31,9 @@ use crate::{
     store::{Fenced, Store, Table, Write},
 };
 
-const LOOKS_AT_ONCE: usize = 16;
+const LOOKS_AT_ONCE: usize = 32;
+/// So that one repository which hangs cannot take every place.
+const LOOKS_AT_ONCE_IN_A_REPOSITORY: usize = 4;
 const BATCH: usize = 512;
 const STORE_RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -54,6 +56,7 @@ pub struct Writer {
     health: watch::Sender<Health>,
     looks: JoinSet<(ReviewId, Seen)>,
     look_places: Arc<Semaphore>,
+    repository_places: HashMap<String, Arc<Semaphore>>,
     waiting: Waiting,
     receipts: Vec<Receipt>,
     /// A hash of each review as it was last stored, so that a sweep which finds nothing new writes nothing.
@@ -87,7 +90,7 @@ impl Writer {
         let health = watch::Sender::default();
         let handle = Handle { requests: to_requests, health: health.subscribe(), planner: planner.clone() };
         let look_places = Arc::new(Semaphore::new(LOOKS_AT_ONCE));
-        let (looks, waiting, receipts, stored, hasher) = Default::default();
+        let (looks, repository_places, waiting, receipts, stored, hasher) = Default::default();
         let writer = Self {
             gate,
             store,
@@ -97,6 +100,7 @@ impl Writer {
             health,
             looks,
             look_places,
+            repository_places,
             waiting,
             receipts,
             stored,
@@ -212,8 +216,11 @@ impl Writer {
         match action {
             Action::Look(look) => {
                 let (planner, places) = (self.planner.clone(), self.look_places.clone());
+                let own_places = self.repository_places.entry(look.subject.repo.clone());
+                let own_places =
+                    own_places.or_insert_with(|| Semaphore::new(LOOKS_AT_ONCE_IN_A_REPOSITORY).into()).clone();
                 self.looks.spawn(async move {
-                    let _place = places.acquire().await;
+                    let _places = (own_places.acquire().await, places.acquire().await);
                     (look.review.clone(), planner.look(*look).await)
                 });
             }

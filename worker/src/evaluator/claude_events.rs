@@ -14,8 +14,8 @@ use crate::{job::Outcome, process::Exit};
 
 #[derive(Default)]
 pub struct Transcript {
-    /// One for each response of the model that has begun.
-    responses: Vec<Usage>,
+    /// Each response of the model that has begun, with its id.
+    responses: Vec<(Value, Usage)>,
     models: BTreeSet<String>,
     /// Claude Code's own name for the last error of the provider.
     error: Option<String>,
@@ -27,17 +27,19 @@ impl Transcript {
         let Ok(event) = serde_json::from_slice::<Value>(line) else { return };
         let streamed = &event["event"];
         match (event["type"].as_str(), streamed["type"].as_str()) {
-            (Some("stream_event"), Some("message_start")) => {
-                self.responses.push(api_usage(&streamed["message"]["usage"]))
-            }
+            (Some("stream_event"), Some("message_start")) => self.begin(&streamed["message"]),
             (Some("stream_event"), Some("message_delta")) => {
-                if let Some(response) = self.responses.last_mut() {
+                if let Some((_, response)) = self.responses.last_mut() {
                     *response = response.latest(api_usage(&streamed["usage"]));
                 }
             }
             (Some("assistant"), _) => {
                 // The result books usage under the model that was asked for, so only this tells which one answered.
                 self.models.extend(event["message"]["model"].as_str().map(str::to_owned));
+                // After a broken stream, Claude Code asks again without one.
+                if self.responses.iter().all(|(id, _)| *id != event["message"]["id"]) {
+                    self.begin(&event["message"]);
+                }
                 self.error = event["error"].as_str().map(str::to_owned);
             }
             (Some("result"), _) => self.result = Some(event),
@@ -45,9 +47,13 @@ impl Transcript {
         }
     }
 
-    /// The result's account can miss a stream that broke, and the streams can miss a request made without one.
+    fn begin(&mut self, message: &Value) {
+        self.responses.push((message["id"].clone(), api_usage(&message["usage"])));
+    }
+
+    /// The result's account misses a stream that broke, and only it knows of requests that Claude Code makes for itself.
     pub fn usage(&self) -> Option<Usage> {
-        let streamed: Usage = self.responses.iter().copied().sum();
+        let streamed: Usage = self.responses.iter().map(|(_, usage)| *usage).sum();
         let booked = self.result.as_ref().and_then(|result| result["modelUsage"].as_object());
         let booked = booked.map(|models| models.values().map(model_usage).sum::<Usage>());
         booked.map(|booked| booked.latest(streamed)).or((!self.responses.is_empty()).then_some(streamed))

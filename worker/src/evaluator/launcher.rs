@@ -41,8 +41,9 @@ impl Launcher {
         let mut named: Vec<(String, String)> =
             pool.pass_env.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?))).collect();
         named.extend(api_key(pool)?);
-        let is_secret = |(name, value): &&(String, String)| name != "USER" && value.len() >= SHORTEST_SECRET;
-        let secrets = named.iter().filter(is_secret).map(|(_, value)| value.clone()).collect();
+        // Line by line, since a message holds only some lines of a program's output.
+        let lines = named.iter().filter(|(name, _)| name != "USER").flat_map(|(_, value)| value.lines().map(str::trim));
+        let secrets = lines.filter(|line| line.len() >= SHORTEST_SECRET).map(str::to_owned).collect();
 
         let is_basic = |name: &OsStr| {
             name.to_str().is_some_and(|name| ["HOME", "LANG", "LANGUAGE"].contains(&name) || name.starts_with("LC_"))

@@ -5,16 +5,20 @@ use std::{
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context as _;
 use brake1_common::{
     git::Git,
-    ids::{Digest, Sha},
+    ids::{Digest, ReviewId, Sha},
 };
 use tokio::{fs, sync::Mutex};
 
 const CHECKOUTS_TOTAL: &str = "brake1_worker_checkouts_total";
+
+const KEPT_FOR: Duration = Duration::from_hours(1);
+const KEPT_IN_A_REPOSITORY: usize = 8;
 
 /// A symlink becomes a plain file that holds its target, so it leads nowhere.
 const CONFIG: &str = "[core]\nsymlinks = false\nfsmonitor = false\nhooksPath = /dev/null\nfsync = none\n[gc]\nauto = 0\n\
@@ -26,6 +30,15 @@ const ATTRIBUTES: &str = "* -text -ident -filter !eol !working-tree-encoding !di
 pub struct Checkout {
     pub dir: PathBuf,
     commit: Sha,
+    /// None for one that an earlier run left.
+    made_for: Option<(ReviewId, Instant)>,
+}
+
+impl Checkout {
+    /// Another review may yet need its commit again, for a further attempt or a round on the same head.
+    fn is_spare_for(&self, review: &ReviewId) -> bool {
+        self.made_for.as_ref().is_none_or(|(own, at)| own == review || at.elapsed() > KEPT_FOR)
+    }
 }
 
 type OfOneRepo = Arc<Mutex<Option<Vec<Arc<Checkout>>>>>;
@@ -43,7 +56,7 @@ impl Checkouts {
     }
 
     /// It stays as it is for as long as the result is held.
-    pub async fn of(&self, repo: &str, source: &Git, commit: &Sha) -> anyhow::Result<Arc<Checkout>> {
+    pub async fn of(&self, repo: &str, review: &ReviewId, source: &Git, commit: &Sha) -> anyhow::Result<Arc<Checkout>> {
         let home = self.root.join(Digest::of([repo]).short());
         let lock = self.repos.lock().await.entry(repo.to_owned()).or_default().clone();
         let mut known = lock.lock().await;
@@ -58,7 +71,10 @@ impl Checkouts {
         }
 
         // Moving an idle checkout writes only the files that differ.
-        let dir = match checkouts.iter().position(|checkout| Arc::strong_count(checkout) == 1) {
+        let is_full = checkouts.len() >= KEPT_IN_A_REPOSITORY;
+        let can_move =
+            |checkout: &Arc<Checkout>| Arc::strong_count(checkout) == 1 && (is_full || checkout.is_spare_for(review));
+        let dir = match checkouts.iter().position(can_move) {
             Some(idle) => {
                 let dir = checkouts.remove(idle).dir.clone();
                 fs::remove_file(marker(&dir)).await?;
@@ -74,7 +90,8 @@ impl Checkouts {
         fs::write(marker(&dir), commit.as_str()).await?;
         metrics::counter!(CHECKOUTS_TOTAL).increment(1);
 
-        let checkout = Arc::new(Checkout { dir, commit: commit.clone() });
+        let checkout =
+            Arc::new(Checkout { dir, commit: commit.clone(), made_for: Some((review.clone(), Instant::now())) });
         checkouts.push(checkout.clone());
         Ok(checkout)
     }
@@ -93,7 +110,7 @@ async fn left_in(home: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>
         match fs::read_to_string(marker(&dir)).await.ok().and_then(|commit| commit.parse().ok()) {
             Some(commit) => {
                 borrow_objects(&dir, source).await?;
-                checkouts.push(Arc::new(Checkout { dir, commit }));
+                checkouts.push(Arc::new(Checkout { dir, commit, made_for: None }));
             }
             None => super::remove_tree(&dir).await,
         }

@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use brake1_common::{
     git::{Git, Mirrors, Patch},
+    ids::ReviewId,
     instrument::{AttachedContent, Attachment},
     wire::{Grant, Task},
 };
@@ -47,6 +48,8 @@ impl Workspace {
         let cannot_create = || format!("cannot create {}", root.display());
         fs::create_dir_all(root).await.with_context(cannot_create)?;
         let root = fs::canonicalize(root).await?;
+        // Outranks a change's `.gitignore` and `.ignore`, which would hide tracked files from an evaluator's search.
+        fs::write(root.join(".rgignore"), "!*\n.git\n").await.with_context(cannot_create)?;
         let jobs_dir = root.join("jobs");
         // What the jobs of a killed worker left behind.
         remove_tree(&jobs_dir).await;
@@ -54,7 +57,7 @@ impl Workspace {
     }
 
     /// An evaluator that may write gets a view of the checkout that no other job sees.
-    pub(crate) async fn prepare(&self, grant: &Grant, may_write: bool) -> anyhow::Result<Desk> {
+    pub(crate) async fn prepare(&self, review: &ReviewId, grant: &Grant, may_write: bool) -> anyhow::Result<Desk> {
         fs::create_dir_all(&self.jobs_dir)
             .await
             .with_context(|| format!("cannot create {}", self.jobs_dir.display()))?;
@@ -71,7 +74,7 @@ impl Workspace {
             Source::Local(git) => git.clone(),
             Source::Remote(mirrors) => mirrors.holding(&grant.repo, &[&grant.baseline.head]).await?,
         };
-        let checkout = self.checkouts.of(&grant.repo, &git, &grant.baseline.head).await?;
+        let checkout = self.checkouts.of(&grant.repo, review, &git, &grant.baseline.head).await?;
         if !may_write {
             desk.dir = checkout.dir.clone();
         } else if *self.has_overlays.get_or_init(|| overlay::is_allowed(desk.scratch.path())).await {
