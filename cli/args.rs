@@ -1,10 +1,10 @@
 //! The command line.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use brake1_common::ids::{FindingId, ReviewId};
-use brake1_scheduler::rules::Move;
+use brake1_scheduler::{github::PullName, rules::Move};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const EXIT_CODES: &str = "`review` and `status` exit with 0 passed or skipped, 1 needs the author, 2 error, \
@@ -49,6 +49,8 @@ pub enum Command {
     Review(ReviewArgs),
     /// Show a review, with its head read afresh
     Status {
+        #[command(flatten)]
+        pull: PullArg,
         #[command(flatten)]
         which: Which,
         /// Wait until the review needs someone or is decided
@@ -107,9 +109,44 @@ pub struct Which {
     /// With --server, the repository [default: the URL of `origin`]
     #[arg(long, value_name = "URL")]
     pub repo: Option<String>,
-    /// The review with this id, as `list` shows it
+    /// The review with this id, as `list` shows it, or that of OWNER/REPO#N
     #[arg(long, value_name = "ID", conflicts_with_all = ["head", "repo"])]
-    pub review: Option<ReviewId>,
+    pub review: Option<ReviewName>,
+}
+
+#[derive(Clone)]
+pub enum ReviewName {
+    Id(ReviewId),
+    Pull(PullName),
+}
+
+impl FromStr for ReviewName {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        Ok(if text.contains('#') { Self::Pull(text.parse()?) } else { Self::Id(text.parse()?) })
+    }
+}
+
+#[derive(Args, Clone, Default)]
+pub struct PullArg {
+    /// A pull request on GitHub
+    #[arg(value_name = "OWNER/REPO#N", conflicts_with_all = ["head", "repo", "review"])]
+    pull: Option<PullName>,
+}
+
+impl Which {
+    pub fn or(self, named: &PullArg) -> Self {
+        Self { review: named.pull.clone().map(ReviewName::Pull).or(self.review), ..self }
+    }
+
+    pub fn pull(&self) -> Option<&PullName> {
+        if let Some(ReviewName::Pull(pull)) = &self.review { Some(pull) } else { None }
+    }
+
+    pub fn id(&self) -> Option<&ReviewId> {
+        if let Some(ReviewName::Id(id)) = &self.review { Some(id) } else { None }
+    }
 }
 
 #[derive(Args, Clone, Default)]
@@ -125,6 +162,8 @@ pub struct Terms {
 #[derive(Args, Clone, Default)]
 pub struct ReviewArgs {
     #[command(flatten)]
+    pub pull: PullArg,
+    #[command(flatten)]
     pub which: Which,
     #[command(flatten)]
     pub terms: Terms,
@@ -137,6 +176,9 @@ pub struct ReviewArgs {
     /// Print what would be sent and its likely cost, and spend nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// For a pull request without --server: post the status and comments, and obey commands in comments
+    #[arg(long)]
+    pub post: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -170,17 +212,27 @@ pub enum MoveCommand {
         args: MoveArgs,
     },
     /// As a human: grant three fresh attempts
-    Retry(MoveArgs),
-    /// As a human: let the change's own rules be applied
-    Approve(MoveArgs),
-    /// As a human: pass this baseline, with a reason
-    Override {
-        /// Only if this commit is still the head
-        #[arg(long, value_name = "SHA")]
-        at: Option<String>,
+    Retry {
+        #[command(flatten)]
+        pull: PullArg,
         #[command(flatten)]
         args: MoveArgs,
     },
+    /// As a human: let this head be reviewed, with its own rules applied
+    Approve(HeadMoveArgs),
+    /// As a human: pass this baseline, with a reason
+    Override(HeadMoveArgs),
+}
+
+#[derive(Args)]
+pub struct HeadMoveArgs {
+    #[command(flatten)]
+    pull: PullArg,
+    /// Only if this commit is still the head
+    #[arg(long, value_name = "SHA")]
+    at: Option<String>,
+    #[command(flatten)]
+    args: MoveArgs,
 }
 
 #[derive(Args, Default)]
@@ -197,25 +249,48 @@ pub struct MoveArgs {
 
 impl MoveCommand {
     pub fn read(self) -> anyhow::Result<(Move, MoveArgs)> {
-        let required = |args: &MoveArgs| args.reason.clone().unwrap_or_default();
-        Ok(match self {
-            Self::Accept { findings, args } if matches!(&findings[..], [all] if all.eq_ignore_ascii_case("all")) => {
-                (Move::AcceptAll { reason: args.reason.clone() }, args)
-            }
+        type Build = fn(&[String], Option<String>, Option<String>) -> anyhow::Result<Move>;
+        let (build, mut words, mut pull, at, args): (Build, _, _, _, _) = match self {
             Self::Accept { findings, args } => {
-                (Move::Accept { findings: ids(&findings)?, reason: args.reason.clone() }, args)
+                (|words, reason, _| accept(words, reason), findings, PullArg::default(), None, args)
             }
             Self::Reject { findings, args } => {
-                (Move::Reject { findings: ids(&findings)?, reason: required(&args) }, args)
+                let build: Build =
+                    |words, reason, _| Ok(Move::Reject { findings: ids(words)?, reason: required(reason)? });
+                (build, findings, PullArg::default(), None, args)
             }
-            Self::Distinct { findings, args } => {
-                (Move::Distinct { findings: ids(&findings)?, reason: args.reason.clone() }, args)
+            Self::Distinct { findings, args } => (
+                |words, reason, _| Ok(Move::Distinct { findings: ids(words)?, reason }),
+                findings,
+                PullArg::default(),
+                None,
+                args,
+            ),
+            Self::Retry { pull, args } => (|_, reason, _| Ok(Move::Retry { reason }), Vec::new(), pull, None, args),
+            Self::Approve(HeadMoveArgs { pull, at, args }) => {
+                (|_, reason, at| Ok(Move::Approve { reason, at }), Vec::new(), pull, at, args)
             }
-            Self::Retry(args) => (Move::Retry { reason: args.reason.clone() }, args),
-            Self::Approve(args) => (Move::Approve { reason: args.reason.clone() }, args),
-            Self::Override { at, args } => (Move::Override { reason: required(&args), at }, args),
-        })
+            Self::Override(HeadMoveArgs { pull, at, args }) => {
+                (|_, reason, at| Ok(Move::Override { reason: required(reason)?, at }), Vec::new(), pull, at, args)
+            }
+        };
+        // A pull request can be named among the findings.
+        if let Some(index) = words.iter().position(|word| word.contains('#')) {
+            pull.pull = Some(words.remove(index).parse()?);
+        }
+        Ok((build(&words, args.reason.clone(), at)?, MoveArgs { which: args.which.or(&pull), ..args }))
     }
+}
+
+fn accept(words: &[String], reason: Option<String>) -> anyhow::Result<Move> {
+    Ok(match words {
+        [all] if all.eq_ignore_ascii_case("all") => Move::AcceptAll { reason },
+        _ => Move::Accept { findings: ids(words)?, reason },
+    })
+}
+
+fn required(reason: Option<String>) -> anyhow::Result<String> {
+    reason.context("this needs a reason; add --reason TEXT")
 }
 
 /// Ids as people type them: `f3`, `F1,F2`, `"F1, F2"`.

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, anyhow};
+use async_trait::async_trait;
 use brake1_common::{git::Git, ids::ReviewId};
 use brake1_scheduler::{
     api::ErrorBody,
@@ -103,11 +104,20 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Reviews for Client {
     async fn wanted(&self, which: &Which) -> anyhow::Result<Wanted> {
-        if let Some(id) = &which.review {
-            let status = self.status(id, false).await?;
-            return Ok(Wanted { repo: status.repo, head: Some(status.branch), ..Wanted::default() });
+        if let Some(pull) = which.pull() {
+            return Ok(Wanted { pull: Some(pull.clone()), ..Wanted::default() });
+        }
+        if let Some(id) = which.id() {
+            let Status { pull, repo, branch, .. } = self.status(id, false).await?;
+            return Ok(Wanted {
+                pull: pull.map(TryInto::try_into).transpose()?,
+                repo,
+                head: Some(branch),
+                ..Wanted::default()
+            });
         }
         let local = Git::discover(&self.dir);
         let repo = match &which.repo {
@@ -123,10 +133,13 @@ impl Reviews for Client {
     }
 
     async fn id(&self, which: &Which) -> anyhow::Result<ReviewId> {
-        if let Some(id) = &which.review {
+        if let Some(id) = which.id() {
             return Ok(id.clone());
         }
         let wanted = self.wanted(which).await?;
+        if wanted.pull.is_some() {
+            return self.send(self.request(Method::GET, "review-id").query(&wanted)).await;
+        }
         Ok(ReviewId::of(&wanted.repo, &wanted.head.context("name the branch with --head")?))
     }
 

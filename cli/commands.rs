@@ -1,6 +1,9 @@
 //! What each command does, embedded or through a server.
 
+use std::path::Path;
+
 use anyhow::ensure;
+use async_trait::async_trait;
 use brake1_common::ids::ReviewId;
 use brake1_scheduler::{
     planner::Wanted,
@@ -9,7 +12,7 @@ use brake1_scheduler::{
 };
 
 use crate::{
-    args::{Command, Global, ReviewArgs, Terms, Which},
+    args::{Command, Global, Which},
     client::Client,
     demo,
     embedded::Embedded,
@@ -18,6 +21,7 @@ use crate::{
 };
 
 /// Where reviews live: under this repository's git directory, or on a server.
+#[async_trait(?Send)]
 pub trait Reviews {
     /// The repository and branch that a command is about, whether or not they have a review yet.
     async fn wanted(&self, which: &Which) -> anyhow::Result<Wanted>;
@@ -31,51 +35,33 @@ pub trait Reviews {
 }
 
 pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
-    let trial_policy = match &command {
-        Command::Review(ReviewArgs { terms, .. }) | Command::Policy { terms, .. } => terms.policy.clone(),
-        _ => None,
-    };
-    match (command, &global.server) {
-        (Command::Scheduler, _) => services::scheduler(global).await?,
-        (Command::Worker { concurrency }, _) => services::worker(global, concurrency.get()).await?,
-        (Command::Serve { concurrency }, _) => services::serve(global, concurrency.map(usize::from)).await?,
-        (Command::Init { preset }, _) => init::run(global, preset).await?,
-        (Command::DemoEvaluator, _) => demo::evaluate()?,
-        (command, Some(url)) => {
-            ensure!(
-                trial_policy.is_none(),
-                "a server reads the policy from the target branch; drop --policy or --server"
-            );
-            return on(&Client::new(url, global)?, global, command).await;
-        }
-        (command, None) => return on(&Embedded::open(global, trial_policy.as_deref()).await?, global, command).await,
-    }
-    Ok(0)
-}
-
-async fn on(reviews: &impl Reviews, global: &Global, command: Command) -> anyhow::Result<u8> {
-    let wanted = async |which: &Which, terms: &Terms, no_apply| {
-        anyhow::Ok(Wanted { base: terms.base.clone(), no_apply, ..reviews.wanted(which).await? })
-    };
     match command {
+        Command::Scheduler => services::scheduler(global).await?,
+        Command::Worker { concurrency } => services::worker(global, concurrency.get()).await?,
+        Command::Serve { concurrency } => services::serve(global, concurrency.map(usize::from)).await?,
+        Command::Init { preset } => init::run(global, preset).await?,
+        Command::Demo => Box::pin(demo::run(global.json)).await?,
+        Command::DemoEvaluator => demo::evaluate()?,
         Command::Review(args) => {
-            let wanted = wanted(&args.which, &args.terms, args.no_apply).await?;
+            let which = args.which.clone().or(&args.pull);
+            ensure!(!args.post || which.pull().is_some(), "--post needs a pull request, named as owner/repo#12");
+            let reviews = open(global, &which, args.terms.policy.as_deref(), args.post).await?;
+            let wanted =
+                Wanted { base: args.terms.base.clone(), no_apply: args.no_apply, ..reviews.wanted(&which).await? };
             if !args.dry_run {
                 let status = reviews.review(&wanted, args.no_wait).await?;
-                return conclude(
-                    status,
-                    &Invocation { global, which: &args.which, review: Some(&args) },
-                    Detail::Findings,
-                );
+                return conclude(status, &Invocation { global, which: &which, review: Some(&args) }, Detail::Findings);
             }
             show::result(global, &reviews.dry_run(&wanted).await?, show::dry_run)?;
         }
-        Command::Status { which, wait } => {
+        Command::Status { pull, which, wait } => {
+            let which = which.or(&pull);
+            let reviews = open(global, &which, None, false).await?;
             let status = reviews.status(&reviews.id(&which).await?, wait).await?;
             return conclude(status, &Invocation { global, which: &which, review: None }, Detail::Jobs);
         }
         Command::List { needs_human, all } => {
-            let mut statuses = reviews.list(all).await?;
+            let mut statuses = open(global, &Which::default(), None, false).await?.list(all).await?;
             statuses.retain(|status| !needs_human || status.state.needs_human());
             statuses
                 .sort_by_cached_key(|status| (!status.state.needs_human(), status.repo.clone(), status.branch.clone()));
@@ -83,17 +69,32 @@ async fn on(reviews: &impl Reviews, global: &Global, command: Command) -> anyhow
         }
         Command::Move(command) => {
             let (made, args) = command.read()?;
+            let reviews = open(global, &args.which, None, false).await?;
             let mut status = reviews.make(&reviews.id(&args.which).await?, made, args.as_human).await?;
             let invocation = Invocation { global, which: &args.which, review: None };
             invocation.complete_next(&mut status);
             show::result(global, &status, |status| show::status(status, &invocation, Detail::Summary))?;
         }
         Command::Policy { which, terms } => {
-            show::result(global, &reviews.policy(&wanted(&which, &terms, false).await?).await?, show::policy)?;
+            let reviews = open(global, &which, terms.policy.as_deref(), false).await?;
+            let wanted = Wanted { base: terms.base, ..reviews.wanted(&which).await? };
+            show::result(global, &reviews.policy(&wanted).await?, show::policy)?;
         }
-        _ => unreachable!("the other commands are about no review"),
     }
     Ok(0)
+}
+
+pub async fn open(
+    global: &Global,
+    which: &Which,
+    trial_policy: Option<&Path>,
+    posts: bool,
+) -> anyhow::Result<Box<dyn Reviews>> {
+    let Some(url) = &global.server else {
+        return Ok(Box::new(Embedded::open(global, which, trial_policy, posts).await?));
+    };
+    ensure!(trial_policy.is_none(), "a server reads the policy from the target branch; drop --policy or --server");
+    Ok(Box::new(Client::new(url, global)?))
 }
 
 fn conclude(mut status: Status, invocation: &Invocation, detail: Detail) -> anyhow::Result<u8> {
@@ -105,7 +106,7 @@ fn conclude(mut status: Status, invocation: &Invocation, detail: Detail) -> anyh
     Ok(match status.state {
         State::Passed | State::Skipped => 0,
         State::NeedsAuthor => 1,
-        State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => 3,
+        State::WaitingCi | State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => 3,
         State::Escalated => 4,
     })
 }

@@ -10,9 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     args::{Cli, Global},
-    commands::{self, Reviews as _},
-    embedded::Embedded,
-    show,
+    commands, show,
 };
 
 const FILE: &str = "pages.py";
@@ -21,7 +19,7 @@ const SIGNATURE: &str = "\n\ndef page_count(items: list[str], size: int) -> int:
 const FAULTY: &str = "    return len(items) // size\n";
 const FIXED: &str = "    return (len(items) + size - 1) // size\n";
 
-pub async fn run(json: bool) -> anyhow::Result<u8> {
+pub async fn run(json: bool) -> anyhow::Result<()> {
     let scratch = tempfile::Builder::new().prefix("brake1-demo-").tempdir()?;
     let (repo, config) = (scratch.path().join("repo"), scratch.path().join("config.toml"));
     let evaluator = toml::Value::from(std::env::current_exe()?.to_str().context("brake1's own path is not UTF-8")?);
@@ -57,12 +55,12 @@ pub async fn run(json: bool) -> anyhow::Result<u8> {
     step("It commits a fix, and three fresh evaluators read the new commit.", "brake1 review", 0).await?;
     show::narrate(json, "\nTo review a branch of your own, run `brake1 review` on it.\n");
     if json {
-        let reviews = Embedded::open(&global, None).await?;
+        let reviews = commands::open(&global, &Default::default(), None, false).await?;
         let mut result = serde_json::to_value(reviews.status(&reviews.id(&Default::default()).await?, false).await?)?;
         result["scripted"] = true.into();
         show::result(&Global { json, ..global }, &result, |_| String::new())?;
     }
-    Ok(0)
+    Ok(())
 }
 
 async fn commit(git: &Git, content: &str, message: &str) -> anyhow::Result<()> {

@@ -32,6 +32,15 @@ pub fn cache_dir(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
     configured.map_or_else(|| Ok(xdg()?.cache_dir().join("brake1")), |dir| Ok(dir.to_owned()))
 }
 
+/// Private, since it will hold copies of the repositories under review.
+pub fn create_private(dir: &Path) -> anyhow::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
+        .with_context(|| format!("cannot create {}", dir.display()))
+}
+
 /// This process's alone, until it drops this or dies.
 pub struct LockedDir {
     pub path: PathBuf,
@@ -41,9 +50,8 @@ pub struct LockedDir {
 impl LockedDir {
     /// None if another process has it.
     pub fn try_take(path: &Path) -> anyhow::Result<Option<Self>> {
+        create_private(path)?;
         let take = || {
-            // It holds copies of the repositories under review.
-            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             let lock = File::create(path.join("lock"))?;
             match lock.try_lock() {
                 Ok(()) => Ok(Some(Self { path: path.to_owned(), _lock: lock })),

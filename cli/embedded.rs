@@ -1,17 +1,27 @@
-//! Reviews of the local repository: the same scheduler and worker, in this process and on SQLite.
+//! Reviews with no server: the same scheduler and worker, in this process and on SQLite.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context as _, bail, ensure};
-use brake1_common::{ids::ReviewId, link};
+use async_trait::async_trait;
+use brake1_common::{
+    git::{Git, Mirrors},
+    ids::{Digest, ReviewId},
+    link,
+};
 use brake1_scheduler::{
     config::Config,
-    forge::{Forge as _, LocalRepo, short_name},
+    forge::{Forge, LocalRepo, short_name},
+    github::{GitHub, GithubConfig, Publisher},
     handle::{Error, Handle},
     offline::Offline,
     planner::{Planner, PolicyFile, Wanted},
     preview::{DryRun, PolicyInForce},
-    rules::{Actor, Move, Review, Role, Skip, State, Status},
+    rules::{Actor, Move, Review, Role, Skip, State, Status, Subject},
     store::{SqliteStore, Store},
     writer::{Scope, Writer},
 };
@@ -29,39 +39,64 @@ use crate::{
 
 /// Reading local refs is cheap, and the sooner a new commit is seen the less is spent on the old one.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// No webhook reaches a laptop.
+const PULL_REQUEST_INTERVAL: Duration = Duration::from_secs(15);
 const LOCK_TRIES: u32 = 40;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Embedded {
     config: Config,
-    repo: Arc<LocalRepo>,
+    place: Place,
+    state_dir: PathBuf,
     planner: Arc<Planner>,
 }
 
+enum Place {
+    Local(Arc<LocalRepo>),
+    Pull { github: Arc<GitHub>, config: Box<GithubConfig>, mirrors: Arc<Mirrors> },
+}
+
 impl Embedded {
-    pub async fn open(global: &Global, trial_policy: Option<&Path>) -> anyhow::Result<Self> {
+    pub async fn open(
+        global: &Global,
+        which: &Which,
+        trial_policy: Option<&Path>,
+        posts: bool,
+    ) -> anyhow::Result<Self> {
         let mut config = dirs::load_config(global)?;
         config.settings.watch_interval = config.settings.watch_interval.min(WATCH_INTERVAL);
-        let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
+        config.settings.sweep = config.settings.sweep.min(PULL_REQUEST_INTERVAL);
+        let (place, forge, state_dir): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
+            let github_config = GithubConfig { posts, ..config.github.clone().unwrap_or_default() };
+            let host = Digest::of([&github_config.git_url]);
+            let state_dir = dirs::data_dir(None)?.join("pulls").join(host.short()).join(pull.repo.to_lowercase());
+            dirs::create_private(&state_dir)?;
+            let mirrors = Arc::new(Mirrors::new(state_dir.join("repos")));
+            let github = Arc::new(GitHub::new(github_config.clone(), None, mirrors.clone())?);
+            (Place::Pull { github: github.clone(), config: Box::new(github_config), mirrors }, github, state_dir)
+        } else {
+            let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
+            (Place::Local(repo.clone()), repo.clone(), repo.state_dir())
+        };
         let read = |path: &Path| {
             let name = path.display().to_string();
             let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {name}"))?;
             anyhow::Ok(PolicyFile { name, bytes })
         };
-        let planner = Planner::new(config.clone(), repo.clone(), trial_policy.map(read).transpose()?)?;
-        Ok(Self { config, repo, planner: Arc::new(planner) })
+        let planner = Planner::new(config.clone(), forge, trial_policy.map(read).transpose()?)?;
+        Ok(Self { config, place, state_dir, planner: Arc::new(planner) })
     }
 
     /// Reading needs no lock, and leaves no file where there was none.
     fn offline(&self) -> anyhow::Result<Offline> {
-        let path = self.repo.state_dir().join(dirs::DATABASE);
+        let path = self.state_dir.join(dirs::DATABASE);
         let store = if path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? };
         Ok(Offline { planner: self.planner.clone(), store: Arc::new(store) })
     }
 
     async fn lock(&self) -> anyhow::Result<LockedDir> {
         for _ in 0..LOCK_TRIES {
-            if let Some(dir) = LockedDir::try_take(&self.repo.state_dir())? {
+            if let Some(dir) = LockedDir::try_take(&self.state_dir)? {
                 return Ok(dir);
             }
             tokio::time::sleep(LOCK_RETRY_DELAY).await;
@@ -69,16 +104,14 @@ impl Embedded {
         bail!("another `brake1 review` is running in this worktree; follow it with `brake1 status --wait`, or stop it")
     }
 
-    /// The branch's lasting name, and its review if it has one.
-    async fn existing(&self, wanted: &Wanted) -> anyhow::Result<(String, Option<Review>)> {
-        let branch = self.repo.branch(&wanted.repo, wanted.head.as_deref()).await?;
-        let review = self.offline()?.store.review(&ReviewId::of(&wanted.repo, &branch)).await?;
-        Ok((branch, review))
+    async fn existing(&self, wanted: &Wanted) -> anyhow::Result<(Subject, Option<Review>)> {
+        let subject = self.planner.forge().subject(wanted).await?;
+        let review = self.offline()?.store.review(&subject.review_id()).await?;
+        Ok((subject, review))
     }
 
     async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
-        let is_current = self.repo.branch(LocalRepo::NAME, None).await.is_ok_and(|current| current == branch);
-        Ok(is_current && self.repo.has_uncommitted_work().await?)
+        if let Place::Local(repo) = &self.place { repo.has_uncommitted_work_on(branch).await } else { Ok(false) }
     }
 
     /// Whoever forgot to commit must not take a skip for a review of their work.
@@ -94,18 +127,31 @@ impl Embedded {
         let dir = self.lock().await?;
         let settings = &self.config.settings;
         let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
-        let workspace = Workspace::open(&dir.path, Source::Local(self.repo.repository().clone())).await?;
+        let source = match &self.place {
+            Place::Local(repo) => Source::Local(repo.repository().clone()),
+            Place::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
+        };
+        let workspace = Workspace::open(&dir.path, source).await?;
         let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
         let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
-        let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope).await?;
+        let (writer, handle) = Writer::load(self.planner.clone(), store.clone(), scheduler_link, scope).await?;
+        let publisher = match &self.place {
+            Place::Pull { github, config, .. } if config.posts => {
+                Some(Publisher::new(github.clone(), handle.clone(), store))
+            }
+            _ => None,
+        };
 
         let (mut signals, shutdown, stop_writer) = (Signals::listen()?, Shutdown::default(), CancellationToken::new());
         let work = async {
             brake1_worker::serve(worker_link, runner, settings.lease, shutdown.clone()).await;
             // The last reports are in, so this account is complete.
-            let status = handle.status(id).await;
-            stop_writer.cancel();
-            status
+            let _stop_writer = stop_writer.clone().drop_guard();
+            let status = handle.status(id).await?;
+            if let Some(publisher) = &publisher {
+                publisher.publish(id).await.context("the review is stored, but not posted; run the command again")?;
+            }
+            anyhow::Ok(status)
         };
         let steer = async {
             let followed = tokio::select! {
@@ -122,13 +168,15 @@ impl Embedded {
         };
         let (status, followed, written) = tokio::join!(work, steer, schedule);
         written.and(followed)?;
-        Ok(status?)
+        status
     }
 }
 
 async fn until_someone_is_needed(handle: &Handle, id: &ReviewId, no_wait: bool) -> anyhow::Result<()> {
     let hopeless = |status: &Status| status.pause.clone().filter(|stop| stop.cause.needs_the_operator());
-    let enough = |status: &Status| hopeless(status).is_some() || (no_wait && status.state == State::Paused);
+    let enough = |status: &Status| {
+        hopeless(status).is_some() || (no_wait && matches!(status.state, State::Paused | State::WaitingCi))
+    };
     let changed = async |status: &Status| Ok(handle.watch(id, &status.revision).await?);
     match hopeless(&follow(handle.status(id).await?, enough, changed).await?) {
         Some(stop) if stop.cause == brake1_common::answer::Cause::Auth => bail!("the credential was refused ({stop})"),
@@ -137,27 +185,28 @@ async fn until_someone_is_needed(handle: &Handle, id: &ReviewId, no_wait: bool) 
     }
 }
 
+#[async_trait(?Send)]
 impl Reviews for Embedded {
     async fn wanted(&self, which: &Which) -> anyhow::Result<Wanted> {
         ensure!(
             which.repo.is_none(),
             "--repo needs --server; to use a repository on this machine, name it with -C DIR"
         );
-        let head = match &which.review {
+        let head = match which.id() {
             Some(id) => {
                 let review = self.offline()?.store.review(id).await?.ok_or_else(|| Error::NotFound(id.clone()))?;
                 Some(review.subject().branch.clone())
             }
             None => which.head.clone(),
         };
-        Ok(Wanted { repo: LocalRepo::NAME.to_owned(), head, ..Wanted::default() })
+        Ok(Wanted { pull: which.pull().cloned(), repo: LocalRepo::NAME.to_owned(), head, ..Wanted::default() })
     }
 
     async fn id(&self, which: &Which) -> anyhow::Result<ReviewId> {
-        if let Some(id) = &which.review {
+        if let Some(id) = which.id() {
             return Ok(id.clone());
         }
-        let (branch, review) = self.existing(&self.wanted(which).await?).await?;
+        let (Subject { branch, .. }, review) = self.existing(&self.wanted(which).await?).await?;
         let none = || {
             format!("{} has no review; `brake1 review` starts one, and `brake1 list` shows others", short_name(&branch))
         };
@@ -165,15 +214,16 @@ impl Reviews for Embedded {
     }
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
-        let (branch, existing) = self.existing(wanted).await?;
-        let (subject, position) = self.planner.find(wanted, branch.clone(), existing.as_ref()).await?;
+        let (subject, existing) = self.existing(wanted).await?;
+        let (subject, position) = self.planner.find(wanted, subject, existing.as_ref()).await?;
+        let branch = subject.branch.clone();
         let (id, has_commits) = (subject.review_id(), position.baseline.head != position.baseline.base);
         let warn = async {
             if has_commits && self.has_uncommitted_work_on(&branch).await.unwrap_or(false) {
                 show::warning("there are uncommitted changes, and only commits are reviewed");
             }
         };
-        let scope = Scope::Review { subject, position, trial: self.planner.trial(wanted.no_apply) };
+        let scope = Scope::Review { subject, position: Box::new(position), trial: self.planner.trial(wanted.no_apply) };
         let ((), status) = tokio::join!(warn, self.run(scope, &id, no_wait));
         self.refuse_empty_skip(status?).await
     }
@@ -183,7 +233,7 @@ impl Reviews for Embedded {
         let mut status = offline.status(id).await?;
         if wait {
             // Only a running `review` moves it on, so without one there is nothing to wait for.
-            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&self.repo.state_dir()), Ok(None));
+            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&self.state_dir), Ok(None));
             let changed = async |_: &Status| {
                 tokio::time::sleep(WATCH_INTERVAL / 2).await;
                 offline.status(id).await
@@ -200,17 +250,19 @@ impl Reviews for Embedded {
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
         let _lock = self.lock().await?;
+        let git = if let Place::Local(repo) = &self.place { repo.repository().clone() } else { Git::discover(".") };
         let (role, anonymous) = if as_human { (Role::Human, "human") } else { (Role::Author, "author") };
-        let name = self.repo.repository().text(&["config", "user.name"]).await.ok().filter(|name| !name.is_empty());
+        let name = git.text(&["config", "user.name"]).await.ok().filter(|name| !name.is_empty());
         self.offline()?.make(id, made, &Actor { name: name.unwrap_or_else(|| anonymous.to_owned()), role }).await
     }
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {
-        let (branch, existing) = self.existing(wanted).await?;
-        self.planner.dry_run(wanted, branch, existing.as_ref()).await
+        let (subject, existing) = self.existing(wanted).await?;
+        self.planner.dry_run(wanted, subject, existing.as_ref()).await
     }
 
     async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce> {
-        self.planner.policy_in_force(wanted, self.existing(wanted).await?.1.as_ref()).await
+        let (subject, existing) = self.existing(wanted).await?;
+        self.planner.policy_in_force(wanted, subject, existing.as_ref()).await
     }
 }

@@ -11,7 +11,7 @@ pub async fn follow(
     changed: impl AsyncFn(&Status) -> anyhow::Result<Status>,
 ) -> anyhow::Result<Status> {
     let mut progress = Progress::after(&status);
-    while status.state.is_under_way() && status.problem.is_none() && !enough(&status) {
+    while status.is_under_way() && status.problem.is_none() && !enough(&status) {
         progress.show(&status);
         status = changed(&status).await?;
     }

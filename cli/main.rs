@@ -7,6 +7,7 @@ mod demo;
 mod dirs;
 mod embedded;
 mod follow;
+mod front;
 mod init;
 mod services;
 mod show;
@@ -59,12 +60,7 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<u8> {
         .with_target(false)
         .init();
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(async {
-        match command {
-            Command::Demo => demo::run(global.json).await,
-            command => commands::run(&global, command).await,
-        }
-    });
+    let result = runtime.block_on(commands::run(&global, command));
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }

@@ -1,30 +1,29 @@
 //! The long-running commands: `scheduler`, `worker` and `serve`.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use axum::{Router, routing::get};
+use axum::routing::get;
 use brake1_common::{
     amqp::Broker,
     git::Mirrors,
-    link::{self, SchedulerLink, WorkerLink},
+    link::{self, WorkerLink},
     telemetry::Metrics,
 };
 use brake1_scheduler::{
-    api::{self, Tokens},
     config::Config,
-    forge::RemoteRepos,
-    planner::Planner,
-    store::{RedisStore, SqliteStore, Store},
-    writer::{Scope, Writer},
+    github::GithubConfig,
+    store::{RedisStore, SqliteStore},
+    writer::Scope,
 };
 use brake1_worker::{Runner, Shutdown, Source, Workspace};
-use tokio::{net::TcpListener, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::Global,
     dirs::{self, LockedDir},
+    front::{Front, bind},
     signals::Signals,
 };
 
@@ -36,15 +35,15 @@ pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
     for gap in store.durability_gaps().await {
         tracing::warn!("{gap}, or a crash of Redis can lose verdicts that were paid for");
     }
-    let front = Front::bind(&config).await?;
     let cache = LockedDir::first_free(&dirs::cache_dir(config.scheduler.data_dir.as_deref())?, "scheduler")?;
+    let front = Front::bind(&config, Arc::new(Mirrors::new(cache.path.join("repos"))), metrics).await?;
     tokio::select! {
         () = store.acquire_lease() => {}
         () = signals.next() => return Ok(()),
     }
 
-    let (stop, mirrors) = (CancellationToken::new(), Arc::new(Mirrors::new(cache.path.join("repos"))));
-    let schedule = front.run(&config, mirrors, Arc::new(store.clone()), link, Scope::Fleet, metrics, stop.clone());
+    let stop = CancellationToken::new();
+    let schedule = front.run(Arc::new(store.clone()), link, Scope::Fleet, stop.clone());
     let stop_at_signal = async {
         signals.next().await;
         stop.cancel();
@@ -95,11 +94,11 @@ pub async fn serve(global: &Global, concurrency: Option<usize>) -> anyhow::Resul
     let store = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
     let mirrors = Arc::new(Mirrors::new(dir.path.join("repos")));
     let runner = runner(&config, &dir, mirrors.clone()).await?;
-    let front = Front::bind(&config).await?;
+    let front = Front::bind(&config, mirrors, metrics).await?;
 
     let (scheduler_link, worker_link, carrier) = link::in_process(concurrency.unwrap_or(config.settings.concurrency()));
     let stop = CancellationToken::new();
-    let schedule = front.run(&config, mirrors, store, scheduler_link, Scope::Server, metrics, stop.clone());
+    let schedule = front.run(store, scheduler_link, Scope::Server, stop.clone());
     let work_then_stop = async {
         tokio::join!(carrier, async {
             work(worker_link, runner, &config, signals).await;
@@ -115,7 +114,11 @@ fn broker(config: &Config) -> anyhow::Result<Broker> {
 }
 
 async fn runner(config: &Config, cache: &LockedDir, mirrors: Arc<Mirrors>) -> anyhow::Result<Runner> {
-    let workspace = Workspace::open(&cache.path, Source::Remote(mirrors)).await?;
+    let workspace = Workspace::open(
+        &cache.path,
+        Source::Remote(mirrors, config.github.as_ref().and_then(GithubConfig::own_credential)),
+    )
+    .await?;
     let runner = Runner::new(workspace, &config.settings.pools, &config.dir);
     runner.check_pools()?;
     Ok(runner)
@@ -135,61 +138,5 @@ async fn work(link: WorkerLink, runner: Runner, config: &Config, mut signals: Si
     tokio::select! {
         () = brake1_worker::serve(link, runner, config.settings.lease, shutdown.clone()) => {}
         () = listen => {}
-    }
-}
-
-async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<TcpListener> {
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change {key}"))?;
-    tracing::info!("{what} on http://{}", listener.local_addr()?);
-    Ok(listener)
-}
-
-/// The scheduler's HTTP side, bound early so that a bad address or token is told before anything runs.
-struct Front {
-    tokens: Tokens,
-    api: TcpListener,
-    metrics: TcpListener,
-}
-
-impl Front {
-    async fn bind(config: &Config) -> anyhow::Result<Self> {
-        let scheduler = &config.scheduler;
-        if scheduler.tokens.is_empty() || scheduler.repos.is_empty() {
-            tracing::warn!("nothing can be reviewed until [scheduler] has both `tokens` and `repos`");
-        }
-        for (name, pool) in config.settings.pools.iter().filter(|(_, pool)| pool.price_is_assumed) {
-            tracing::warn!(
-                "{} has no known price, so the pool `{name}` is billed as the dearest of its class; set `price`",
-                pool.model
-            );
-        }
-        Ok(Self {
-            tokens: Tokens::from_env(&scheduler.tokens)?,
-            api: bind(scheduler.listen, "API", "`listen` under [scheduler]").await?,
-            metrics: bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?,
-        })
-    }
-
-    #[expect(clippy::too_many_arguments, reason = "this is where the parts are put together")]
-    async fn run(
-        self,
-        config: &Config,
-        mirrors: Arc<Mirrors>,
-        store: Arc<dyn Store>,
-        link: SchedulerLink,
-        scope: Scope,
-        metrics: Metrics,
-        stop: CancellationToken,
-    ) -> anyhow::Result<()> {
-        let planner = Planner::new(config.clone(), Arc::new(RemoteRepos::new(&config.scheduler, mirrors)), None)?;
-        let (writer, handle) = Writer::load(Arc::new(planner), store, link, scope).await?;
-        let serve = |listener, routes: Router| axum::serve(listener, routes).into_future();
-        tokio::select! {
-            written = tokio::spawn(writer.run(stop)) => written?,
-            served = serve(self.api, api::routes(handle, self.tokens)) => Ok(served?),
-            served = serve(self.metrics, metrics.routes()) => Ok(served?),
-            () = metrics.clone().upkeep() => Ok(()),
-        }
     }
 }

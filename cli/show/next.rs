@@ -33,6 +33,9 @@ impl Invocation<'_> {
         if repeated.is_some_and(|args| args.no_apply) {
             add("--no-apply", None);
         }
+        if repeated.is_some_and(|args| args.post) {
+            add("--post", None);
+        }
         let policy = repeated.and_then(|args| args.terms.policy.as_deref());
         let config = global.config.as_deref().filter(|_| !global.is_demo);
         for (flag, path) in [("--policy", policy), ("--config", config), ("-C", global.dir.as_deref())] {
@@ -44,7 +47,7 @@ impl Invocation<'_> {
             add("--server", Some(server));
         }
         if global.server.is_some() || self.which.review.is_some() || self.which.head.is_some() {
-            add("--review", Some(status.id.as_str()));
+            add("--review", Some(status.pull.as_deref().unwrap_or(status.id.as_str())));
         }
         command
     }

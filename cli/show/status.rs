@@ -5,7 +5,7 @@ use brake1_common::{
     text::{count, join, shorten, visible},
 };
 use brake1_scheduler::{
-    forge::short_name,
+    forge::{LocalRepo, short_name},
     rules::{Confidence, JobPhase, JobStatus, Reading, RoundStatus, Spend, State, Status},
 };
 use console::{StyledObject, style};
@@ -23,7 +23,7 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     let mut out = String::new();
     if detail >= Detail::Findings {
         out += &pending_findings(status);
-        let (branch, target) = (visible(short_name(&status.branch)), visible(short_name(&status.target)));
+        let (branch, target) = (visible(name(status)), visible(short_name(&status.target)));
         out += &format!("{} at {}, into {target}\n", style(branch).bold(), status.head.short());
         status.rounds.iter().for_each(|round| out += &round_lines(round, status));
         if detail == Detail::Jobs {
@@ -52,12 +52,16 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     out
 }
 
+fn name(status: &Status) -> &str {
+    status.pull.as_deref().unwrap_or_else(|| short_name(&status.branch))
+}
+
 fn state(state: State) -> StyledObject<String> {
     let name = style(words(state)).bold();
     match state {
         State::Passed | State::Skipped => name.green(),
         State::NeedsAuthor | State::Escalated => name.red(),
-        State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => name.yellow(),
+        State::WaitingCi | State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => name.yellow(),
     }
 }
 
@@ -159,11 +163,11 @@ pub fn list(statuses: &[Status]) -> String {
         return "No reviews.\n".to_owned();
     }
     let row = |status: &Status| {
-        let repo = if status.repo == brake1_scheduler::forge::LocalRepo::NAME { "" } else { &status.repo };
+        let repo = if status.repo == LocalRepo::NAME || status.pull.is_some() { "" } else { &status.repo };
         [
             status.id.to_string(),
             state(status.state).to_string(),
-            visible(format!("{repo} {}", short_name(&status.branch)).trim_start()),
+            visible(format!("{repo} {}", name(status)).trim_start()),
             status.rounds.len().to_string(),
             status.usage.cost().to_string(),
             shorten(&visible(&status.reason), 100),

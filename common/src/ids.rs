@@ -103,6 +103,11 @@ impl ReviewId {
         let id = format!("{}-{}", slug.trim_end_matches('-'), &Digest::of([repo, branch]).0[..12]);
         Self(id.trim_start_matches('-').to_owned())
     }
+
+    /// By the repository's id, which outlasts its name.
+    pub fn of_pull_request(repo: u64, number: u64) -> Self {
+        Self(format!("pr-{number}-{repo}"))
+    }
 }
 
 impl Default for PoolName {

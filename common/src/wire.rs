@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     answer::Answer,
+    git::Credential,
     ids::{ClaimId, JobId, PoolName, WorkerId},
     instrument::{Baseline, Finding, Instrument},
     usage::{Money, Usage},
@@ -66,6 +67,8 @@ pub enum Reply {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub repo: String,
+    /// From a GitHub App: it can only read this repository, and soon expires.
+    pub credential: Option<Credential>,
     pub baseline: Baseline,
     pub round: u32,
     pub attempt: u32,

@@ -60,6 +60,7 @@ pub fn routes(handle: Handle, tokens: Tokens) -> Router {
         .route("/reviews", get(list).post(open))
         .route("/reviews/{id}", get(status))
         .route("/reviews/{id}/moves", post(make))
+        .route("/review-id", get(id))
         .route("/dry-runs", post(dry_run))
         .route("/policy", get(policy))
         .fallback(async || Failure(StatusCode::NOT_FOUND, "the API has no such route".into()))
@@ -92,7 +93,7 @@ impl From<Error> for Failure {
         let code = match &error {
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Refused(Refusal::NeedsHuman(_) | Refusal::Viewer) => StatusCode::FORBIDDEN,
-            Error::Refused(Refusal::NotNow(_)) => StatusCode::CONFLICT,
+            Error::Refused(Refusal::NotNow(_) | Refusal::MayHaveMoved(_)) => StatusCode::CONFLICT,
             Error::Invalid(cause) if cause.is::<NotAllowed>() => StatusCode::FORBIDDEN,
             Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
@@ -183,6 +184,10 @@ async fn make(
     Body(made): Body<Move>,
 ) -> Reply<Status> {
     Ok(Json(handle.make(&review_id(&id)?, made, actor).await?))
+}
+
+async fn id(State(handle): State<Handle>, query: Result<Query<Wanted>, QueryRejection>) -> Reply<ReviewId> {
+    Ok(Json(handle.id(&query?.0).await?))
 }
 
 async fn dry_run(State(handle): State<Handle>, Body(wanted): Body<Wanted>) -> Reply<DryRun> {

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::{
+    github::{GithubConfig, WrittenGithub},
     glob::Globs,
     policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
     rules::{Role, Settings},
@@ -39,6 +40,7 @@ pub struct Config {
     pub policy: Defaults,
     pub scheduler: SchedulerConfig,
     pub worker: WorkerConfig,
+    pub github: Option<GithubConfig>,
     pub queue: Service,
     pub store: Service,
     /// Relative paths in the file start from here.
@@ -103,6 +105,7 @@ struct WrittenConfig {
     policy: WrittenPolicy,
     scheduler: SchedulerConfig,
     worker: WorkerConfig,
+    github: Option<Spanned<WrittenGithub>>,
     queue: WrittenService,
     store: WrittenService,
     pools: BTreeMap<PoolName, Pool>,
@@ -177,7 +180,16 @@ impl Config {
             *data_dir = dir.join(&data_dir);
         }
         let lease = written.lease.map_or(Duration::from_secs(30), |lease| lease.get_ref().0);
+        let github = written
+            .github
+            .as_ref()
+            .map(|github| github.get_ref().resolve(&dir).map_err(|fault| file.error_at(github.span().start, fault)));
+        let github = github.transpose()?;
+        let timing = github.clone().unwrap_or_default();
         let settings = Settings {
+            sweep: timing.sweep,
+            ci_settle: timing.settle,
+            ci_timeout: timing.ci_timeout,
             floor: written.floor.map_or(3, Spanned::into_inner),
             retry_delay: written.retry_delay.map_or(Duration::from_secs(10), |delay| delay.0),
             lease,
@@ -190,6 +202,7 @@ impl Config {
             apply: written.apply,
             scheduler: written.scheduler,
             worker: written.worker,
+            github,
             queue: written.queue.or("BRAKE1_AMQP_URL"),
             store: written.store.or("BRAKE1_REDIS_URL"),
             dir,

@@ -1,15 +1,15 @@
 //! What the API and an embedded `review` can ask of a running scheduler.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use brake1_common::ids::ReviewId;
 use jiff::Timestamp;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 
 use crate::{
     planner::{Planner, Wanted},
     preview::{DryRun, PolicyInForce},
-    rules::{Actor, Move, Position, Refusal, Review, Status, Subject, Trial},
+    rules::{Actor, Gate, Move, Position, Refusal, Review, Status, Subject, Trial},
 };
 
 /// Some requests wait for a look at the forge, which may have to fetch.
@@ -32,16 +32,25 @@ pub enum Error {
 
 pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
 
+type Call = Box<dyn FnOnce(&mut Gate, Timestamp) + Send>;
+
+#[derive(Default)]
+pub(crate) struct ChangedPulls {
+    pub ids: Mutex<BTreeSet<ReviewId>>,
+    pub woken: Notify,
+}
+
 pub(crate) enum Request {
     Open {
         subject: Subject,
-        position: Position,
+        position: Box<Position>,
         trial: Trial,
         answer: Answer<Status>,
     },
-    Get {
-        id: ReviewId,
-        answer: Answer<Option<Box<Review>>>,
+    Call {
+        recalled: Option<ReviewId>,
+        call: Call,
+        answer: Answer<()>,
     },
     /// Reads the forge afresh, and then makes the move if there is one.
     Refresh {
@@ -71,16 +80,17 @@ pub struct Handle {
     pub(crate) requests: mpsc::Sender<Request>,
     pub(crate) health: watch::Receiver<Health>,
     pub(crate) planner: Arc<Planner>,
+    pub(crate) changed_pulls: Arc<ChangedPulls>,
 }
 
 impl Handle {
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
-        let (branch, existing) = self.existing(wanted).await?;
+        let (subject, existing) = self.existing(wanted).await?;
         let (subject, position) =
-            self.planner.find(wanted, branch, existing.as_deref()).await.map_err(Error::Invalid)?;
+            self.planner.find(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)?;
         let trial = self.planner.trial(wanted.no_apply);
-        self.ask(|answer| Request::Open { subject, position, trial, answer }).await
+        self.ask(|answer| Request::Open { subject, position: Box::new(position), trial, answer }).await
     }
 
     /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
@@ -107,13 +117,37 @@ impl Handle {
     }
 
     pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
-        let (branch, existing) = self.existing(wanted).await?;
-        self.planner.dry_run(wanted, branch, existing.as_deref()).await.map_err(Error::Invalid)
+        let (subject, existing) = self.existing(wanted).await?;
+        self.planner.dry_run(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
     }
 
     pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
-        let existing = if wanted.head.is_some() { self.existing(wanted).await?.1 } else { None };
-        self.planner.policy_in_force(wanted, existing.as_deref()).await.map_err(Error::Invalid)
+        // A policy is the target's, so no branch needs to be named.
+        let wanted = Wanted { head: wanted.head.clone().or_else(|| Some("HEAD".into())), ..wanted.clone() };
+        let (subject, existing) = self.existing(&wanted).await?;
+        self.planner.policy_in_force(&wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
+    }
+
+    pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
+        Ok(self.existing(wanted).await?.0.review_id())
+    }
+
+    /// Runs `call` in the writer, with the review `recalled` in memory, and answers once its changes are stored.
+    pub(crate) async fn on_gate<T: Send + 'static>(
+        &self,
+        recalled: Option<ReviewId>,
+        call: impl FnOnce(&mut Gate, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (result, received) = oneshot::channel();
+        let call = Box::new(move |gate: &mut Gate, now| drop(result.send(call(gate, now))));
+        self.ask(|answer| Request::Call { recalled, call, answer }).await?;
+        received.await.map_err(|_| Error::Unavailable("the scheduler is shutting down".into()))
+    }
+
+    /// The reviews of pull requests that may have changed since the last call. For one caller only.
+    pub(crate) async fn changed_pulls(&self) -> BTreeSet<ReviewId> {
+        self.changed_pulls.woken.notified().await;
+        std::mem::take(&mut *self.changed_pulls.ids.lock().await)
     }
 
     /// Whether the store takes writes and the queue delivers.
@@ -129,10 +163,10 @@ impl Handle {
         failure.map_or(Ok(()), |failure| Err(Error::Unavailable(format!("{failure}; the scheduler keeps trying"))))
     }
 
-    async fn existing(&self, wanted: &Wanted) -> Result<(String, Option<Box<Review>>), Error> {
-        let branch = self.planner.forge().branch(&wanted.repo, wanted.head.as_deref()).await.map_err(Error::Invalid)?;
-        let id = ReviewId::of(&wanted.repo, &branch);
-        Ok((branch, self.ask(|answer| Request::Get { id, answer }).await?))
+    async fn existing(&self, wanted: &Wanted) -> Result<(Subject, Option<Review>), Error> {
+        let subject = self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?;
+        let id = subject.review_id();
+        Ok((subject, self.on_gate(Some(id.clone()), move |gate, _| gate.review(&id).cloned()).await?))
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Error> {

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod config;
 pub mod forge;
+pub mod github;
 mod glob;
 pub mod handle;
 mod instrument;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::{
     handle::Error,
     planner::Planner,
-    rules::{Actor, Gate, Move, Position, Review, Seen, State, Status},
+    rules::{Actor, Gate, Move, News, Position, Review, Seen, State, Status},
     store::{Store, Table, Write},
 };
 
@@ -48,7 +48,7 @@ impl Offline {
                 Ok(gate) => gate,
                 Err(error) => {
                     let mut gate = self.gate(review).await?;
-                    gate.looked(&id, Seen::Unreadable(format!("{error:#}")), Timestamp::now());
+                    gate.looked(&id, Seen::Unreadable(format!("{error:#}")), News::default(), Timestamp::now());
                     gate
                 }
             };
@@ -76,7 +76,7 @@ impl Offline {
         let is_merged = |position: &Position| position.baseline.head == position.baseline.base;
         if let Some(position) = position.filter(|position| is_in_doubt || is_merged(position)) {
             let earlier = gate.review(&id).map(Review::earlier).unwrap_or_default();
-            let plan = self.planner.plan(&subject, position, self.planner.trial(false), earlier).await?;
+            let plan = self.planner.plan(&subject, position, self.planner.trial(false), earlier, None).await?;
             gate.reconsider(&id, &plan, Timestamp::now());
         }
         Ok(gate)

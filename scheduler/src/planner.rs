@@ -12,13 +12,18 @@ use brake1_common::{
 use crate::{
     config::{Apply, Config},
     forge::{Forge, short_name},
+    github::{CHECK_NAME, PullName},
     instrument::{self, Context, Diff, Material, OperationalCopy, Snapshot},
     policy::{self, InForce, Mode, OnStandingRejections, Policy},
     rules::{
-        Audit, Look, Panel, Plan, Position, RefusedApply, Review, Seen, Settings, Skip, Subject, Terms, Trial, Work,
+        Audit, Intent, Look, News, Panel, Plan, Position, Pull, RefusedApply, Review, Seen, Settings, Skip, Subject,
+        Terms, Trial, Work,
     },
     toml_file,
 };
+
+/// GitHub notifies no more from one comment.
+const MAX_MENTIONS: usize = 50;
 
 pub struct Planner {
     config: Config,
@@ -36,6 +41,9 @@ pub struct PolicyFile {
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Wanted {
+    /// A pull request, or else a branch of `repo`.
+    pub pull: Option<PullName>,
+    #[serde(default)]
     pub repo: String,
     pub head: Option<String>,
     pub base: Option<String>,
@@ -65,49 +73,64 @@ impl Planner {
     }
 
     /// A review that exists already remembers its own.
-    pub async fn target(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<String> {
+    pub async fn target(
+        &self,
+        wanted: &Wanted,
+        subject: &Subject,
+        existing: Option<&Review>,
+    ) -> anyhow::Result<String> {
         match existing.filter(|_| wanted.base.is_none()) {
             Some(review) => Ok(review.subject().target.clone()),
-            None => self.forge.target(&wanted.repo, wanted.base.as_deref()).await,
+            None => self.forge.target(subject, wanted.base.as_deref()).await,
         }
     }
 
+    /// Completes a subject with its target, and tells where it stands.
     pub async fn find(
         &self,
         wanted: &Wanted,
-        branch: String,
+        mut subject: Subject,
         existing: Option<&Review>,
     ) -> anyhow::Result<(Subject, Position)> {
-        let subject = Subject { repo: wanted.repo.clone(), branch, target: self.target(wanted, existing).await? };
-        if wanted.base.is_none() {
-            self.forge.check_default_target(&subject)?;
-        }
-        let position = self.forge.locate(&subject, None).await?;
-        let unknown = || format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch));
-        let position = position.with_context(unknown)?;
-        if wanted.base.is_some() && short_name(&subject.target) == short_name(&subject.branch) {
+        subject.target = self.target(wanted, &subject, existing).await?;
+        let position = self.forge.locate(&subject, None).await?.with_context(|| match &wanted.pull {
+            Some(pull) => format!("{pull} is closed, or into a branch that this server does not gate"),
+            None => format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch)),
+        })?;
+        if let Some(pull) = &position.pull {
+            subject.target = pull.target.clone();
+        } else if wanted.base.is_some() && short_name(&subject.target) == short_name(&subject.branch) {
             // A branch that followed itself would never differ from its target, and every later commit would be skipped.
-            return Ok((Subject { target: position.tip.to_string(), ..subject }, position));
+            subject.target = position.tip.to_string();
         }
         Ok((subject, position))
     }
 
-    pub async fn look(&self, look: Look) -> Seen {
+    pub async fn look(&self, look: Look) -> (Seen, News) {
         let position = match self.forge.locate(&look.subject, Some(&look.position)).await {
             Ok(Some(position)) => position,
-            Ok(None) => return Seen::Gone,
-            Err(error) => return Seen::Unreadable(format!("{error:#}")),
+            Ok(None) => return (Seen::Gone, News::default()),
+            Err(error) => return (Seen::Unreadable(format!("{error:#}")), News::default()),
         };
-        let Some(earlier) = look.earlier else { return Seen::At(position) };
+        let news = match self.forge.news(&look, &position).await {
+            Ok(news) => news,
+            Err(error) => return (Seen::Unplannable(position, format!("{error:#}")), News::default()),
+        };
+        let Some(earlier) = look.earlier else { return (Seen::At(position), news) };
+        let intent = look.intent.filter(|intent| look.is_frozen || intent.of == position.draft());
         // Policy and context are fixed by the tip, so the same inputs would give the same plan.
-        let is_same =
-            |plan: &Arc<Plan>| plan.position == position && plan.earlier == earlier && plan.terms.trial == look.trial;
+        let is_same = |plan: &Arc<Plan>| {
+            plan.position == position
+                && plan.earlier == earlier
+                && plan.intent == intent
+                && plan.terms.trial == look.trial
+        };
         if let Some(plan) = look.last_plan.filter(is_same) {
-            return Seen::Planned(plan);
+            return (Seen::Planned(plan), news);
         }
-        match self.plan(&look.subject, position.clone(), look.trial, earlier).await {
-            Ok(plan) => Seen::Planned(Arc::new(plan)),
-            Err(error) => Seen::Unplannable(position, format!("{error:#}")),
+        match self.plan(&look.subject, position.clone(), look.trial, earlier, intent).await {
+            Ok(plan) => (Seen::Planned(Arc::new(plan)), news),
+            Err(error) => (Seen::Unplannable(position, format!("{error:#}")), news),
         }
     }
 
@@ -115,16 +138,16 @@ impl Planner {
     pub async fn policy(&self, subject: &Subject, position: &Position) -> anyhow::Result<(InForce, Option<String>)> {
         let git = self.forge.git(subject, position).await?;
         let mut tip = git.files(&position.tip).await?;
-        self.read_policy(subject, &Snapshot::new(&mut tip), &mut git.objects()?).await
+        self.read_policy(&subject.target, &Snapshot::new(&mut tip), &mut git.objects()?).await
     }
 
     async fn read_policy(
         &self,
-        subject: &Subject,
+        target: &str,
         tip: &Snapshot<'_>,
         objects: &mut Objects,
     ) -> anyhow::Result<(InForce, Option<String>)> {
-        let name = format!("{}:{}", short_name(&subject.target), policy::FILE_NAME);
+        let name = format!("{}:{}", short_name(target), policy::FILE_NAME);
         let (name, bytes) = match (&self.trial_policy, tip.get(policy::FILE_NAME)) {
             (Some(file), _) => (Some(file.name.clone()), file.bytes.clone()),
             (None, None) => (None, Vec::new()),
@@ -148,21 +171,24 @@ impl Planner {
         position: Position,
         trial: Trial,
         earlier: Vec<Finding>,
+        intent: Option<Intent>,
     ) -> anyhow::Result<Plan> {
         let git = self.forge.git(subject, &position).await?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
-        let (mut tip, files, intent) = tokio::try_join!(
+        let (mut tip, files, messages) = tokio::try_join!(
             git.files(&position.tip),
             git.changed_files(&baseline),
-            instrument::intent(&git, &baseline)
+            instrument::commit_messages(&git, &baseline)
         )?;
         let tip = Snapshot::new(&mut tip);
-        let policy = self.read_policy(subject, &tip, &mut objects).await?.0.policy;
+        let target = position.pull.as_ref().map_or(&subject.target, |pull| &pull.target);
+        let policy = self.read_policy(target, &tip, &mut objects).await?.0.policy;
 
         let terms = self.terms(&policy, trial);
-        let mut plan = Plan { position, earlier, terms, work: Work::Skip(Skip::EmptyDiff), instruments: Vec::new() };
-        if let Some(skip) = skip(&policy, &files) {
+        let mut plan =
+            Plan { position, earlier, intent: None, terms, work: Work::Skip(Skip::EmptyDiff), instruments: Vec::new() };
+        if let Some(skip) = skip(&policy, &files, plan.position.pull.as_ref()) {
             return Ok(Plan { work: Work::Skip(skip), ..plan });
         }
         ensure!(self.settings().pools.contains_key(&policy.pool), policy::no_such_pool(&policy.pool, self.settings()));
@@ -189,6 +215,15 @@ impl Planner {
             }
         };
 
+        plan.intent = match (intent, &plan.position.pull) {
+            (None, Some(pull)) => {
+                Some(Intent { of: plan.position.draft(), text: self.forge.intent(subject, pull).await? })
+            }
+            (known, _) => known,
+        };
+        let intent =
+            plan.intent.iter().map(|intent| format!("{}\n\nCommit messages:\n\n", intent.text)).collect::<String>()
+                + &messages;
         let diff = Diff::read(&files, &mut objects).await?;
         let material = Material { baseline: &baseline, intent: &intent, earlier: &plan.earlier, diff: &diff };
         let mut panels = Vec::new();
@@ -211,6 +246,15 @@ impl Planner {
             pool: policy.pool.clone(),
             max_rounds: policy.max_rounds.map(usize::from),
             hold_on_rejections: policy.on_standing_rejections == OnStandingRejections::Hold,
+            advisory: policy.mode == Mode::Advisory,
+            escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
+            // Branch protection lists brake1 too, and a copy of that list must not have it wait for itself.
+            required_checks: policy
+                .required_checks
+                .iter()
+                .filter(|name| !name.eq_ignore_ascii_case(CHECK_NAME))
+                .cloned()
+                .collect(),
             trial,
             deviations: self.trial_policy.iter().map(tried).collect(),
             ..Terms::default()
@@ -218,11 +262,18 @@ impl Planner {
     }
 }
 
-fn skip(policy: &Policy, files: &[ChangedFile]) -> Option<Skip> {
+fn skip(policy: &Policy, files: &[ChangedFile], pull: Option<&Pull>) -> Option<Skip> {
+    // People write a bot's name with or without what GitHub adds to it.
+    let plain = |login: &str| {
+        login.trim().trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]").to_lowercase()
+    };
+    let is_listed = |pull: &Pull| policy.authors.iter().any(|login| plain(login) == plain(&pull.author));
     if files.is_empty() {
         Some(Skip::EmptyDiff)
     } else if policy.mode == Mode::Off {
         Some(Skip::ModeOff)
+    } else if !policy.authors.is_empty() && pull.is_some_and(|pull| !is_listed(pull)) {
+        Some(Skip::OtherAuthor)
     } else {
         // Both names of a renamed file count, or code could be moved out of the gate's sight.
         files.iter().flat_map(ChangedFile::paths).all(|path| policy.exempt.matches(path)).then_some(Skip::Exempt)

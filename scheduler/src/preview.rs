@@ -56,20 +56,34 @@ pub struct PanelPreview {
 
 impl Planner {
     /// The policy that a review of `existing`, or a new one, would meet. It needs no change to review.
-    pub async fn policy_in_force(&self, wanted: &Wanted, existing: Option<&Review>) -> anyhow::Result<PolicyInForce> {
-        let target = self.target(wanted, existing).await?;
-        let subject = Subject { repo: wanted.repo.clone(), branch: target.clone(), target: target.clone() };
+    pub async fn policy_in_force(
+        &self,
+        wanted: &Wanted,
+        subject: Subject,
+        existing: Option<&Review>,
+    ) -> anyhow::Result<PolicyInForce> {
+        let target = self.target(wanted, &subject, existing).await?;
+        let branch = if subject.pull.is_some() { subject.branch.clone() } else { target.clone() };
+        let subject = Subject { branch, target, ..subject };
         let position = self.forge().locate(&subject, None).await?;
-        let position = position.with_context(|| format!("unknown ref {target}; name a branch with --base"))?;
+        let position =
+            position.with_context(|| format!("unknown ref {}; name a branch with --base", subject.branch))?;
+        let target = position.pull.as_ref().map_or(&subject.target, |pull| &pull.target).clone();
+        let subject = Subject { target: target.clone(), ..subject };
         let (in_force, file) = self.policy(&subject, &position).await?;
         let ignored = in_force.ignored.into_iter().map(str::to_owned).collect();
         Ok(PolicyInForce { target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })
     }
 
-    pub async fn dry_run(&self, wanted: &Wanted, branch: String, existing: Option<&Review>) -> anyhow::Result<DryRun> {
-        let (subject, position) = self.find(wanted, branch, existing).await?;
+    pub async fn dry_run(
+        &self,
+        wanted: &Wanted,
+        subject: Subject,
+        existing: Option<&Review>,
+    ) -> anyhow::Result<DryRun> {
+        let (subject, position) = self.find(wanted, subject, existing).await?;
         let earlier = existing.map(Review::earlier).unwrap_or_default();
-        let plan = self.plan(&subject, position, self.trial(wanted.no_apply), earlier).await?;
+        let plan = self.plan(&subject, position, self.trial(wanted.no_apply), earlier, None).await?;
         let pool = self.settings().pools.get(&plan.terms.pool);
         let (reason, evaluators, panels) = match &plan.work {
             Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),

@@ -32,6 +32,8 @@ mod claude_code;
 mod commands;
 #[cfg(feature = "services")]
 mod fleet;
+#[cfg(feature = "services")]
+mod github;
 mod isolation;
 mod lost_verdicts;
 mod operational_copy;

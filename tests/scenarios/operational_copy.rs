@@ -63,7 +63,7 @@ fn refused_rule_waits_for_someone_who_may_apply(mode: Mode) {
 fn operator_can_refuse_and_a_policy_can_go_on_with_reduced_confidence(mode: Mode) {
     let world = editing_instructions(mode.with_config("apply = 'never'"), "");
     assert_eq!(world.review(3)["state"], "waiting_approval");
-    world.run(&["approve", "--as-human"]).fails_with(&["apply = \"never\""]);
+    world.run(&["approve", "--as-human"]).fails_with(&["the operator forbids"]);
     world.repo.set_policy("on_apply_refused = 'reduced-confidence'");
     let status = world.review(0);
     assert_eq!((&status["confidence"], status["deviations"].as_array().unwrap().len()), (&json!("reduced"), 1));

@@ -78,9 +78,14 @@ impl World {
     pub fn new(policy: usize) -> Self {
         let settings = Config::parse("", b"retry_delay = '1s'", PathBuf::new()).unwrap().settings;
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let position = Position { baseline: Baseline { head: sha(0), base: sha(999) }, tree: sha(0), tip: sha(policy) };
+        let position = Position {
+            baseline: Baseline { head: sha(0), base: sha(999) },
+            tree: sha(0),
+            tip: sha(policy),
+            pull: None,
+        };
         let mut gate = Gate::new(settings.clone(), Vec::new(), Vec::new(), now);
-        let subject = Subject { repo: "repo".into(), branch: "feature".into(), target: "main".into() };
+        let subject = Subject { repo: "repo".into(), branch: "feature".into(), target: "main".into(), pull: None };
         let id = gate.request(subject, position.clone(), Trial::default(), now);
         let (oracle, look, seen, queue, claimed, running, sent) = Default::default();
         let mut world = Self {
@@ -186,7 +191,7 @@ impl World {
             _ => unreachable!("this repository can always be read"),
         };
         (self.looked_at, self.look) = (position.baseline.head.clone(), None);
-        self.gate.looked(&self.id, seen, self.now);
+        self.gate.looked(&self.id, seen, Default::default(), self.now);
         plan
     }
 
@@ -203,6 +208,7 @@ impl World {
         Plan {
             position: self.position.clone(),
             earlier,
+            intent: None,
             terms: Terms { max_rounds, hold_on_rejections: switch(5), ..Terms::default() },
             work: Work::Audit(Audit { evaluators: if switch(1) { 4 } else { 3 }, panels }),
             instruments: vec![(instrument.digest(), Arc::new(instrument))],

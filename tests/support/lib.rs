@@ -1,5 +1,6 @@
 //! Runs the real brake1 binary on scratch repositories, with a cleared environment and a scripted model on loopback.
 
+mod github;
 mod messages_api;
 mod model;
 mod process;
@@ -14,11 +15,12 @@ use std::{
 };
 
 pub use self::{
+    github::{Access, Auth, OnGitHub, PERSONAL_TOKEN, Pull},
     model::{Job, Model, Reply},
     process::{Process, Run, is_alive},
     proxy::Proxy,
     repo::Repo,
-    services::{amqp_url, claude, publish, purge, queue_length, redis_url},
+    services::{amqp_url, claude, github_descriptions, publish, purge, queue_length, redis_url},
     world::{API_KEY, Mode, Setup, World},
 };
 

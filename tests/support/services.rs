@@ -21,6 +21,11 @@ pub fn claude() -> String {
     provided("BRAKE1_TEST_CLAUDE")
 }
 
+/// GitHub's OpenAPI description and its example webhooks, as npm has them.
+pub fn github_descriptions() -> std::path::PathBuf {
+    provided("BRAKE1_TEST_GITHUB").into()
+}
+
 fn with_channel<T>(use_it: impl AsyncFnOnce(&Channel) -> lapin::Result<T>) -> T {
     RUNTIME.block_on(async {
         let connection = Connection::connect(&amqp_url(), Default::default()).await.unwrap();

@@ -36,6 +36,8 @@ pub struct Setup {
     /// Long by default, so that a busy machine is not taken for a dead worker.
     pub lease: &'static str,
     pub workers: usize,
+    /// What a server may read. By default, the scenario's own folder.
+    pub repos: Option<String>,
     pub env: Vec<(String, String)>,
 }
 
@@ -51,6 +53,7 @@ impl From<Mode> for Setup {
             retry_delay: "50ms",
             lease: "12s",
             workers: 2,
+            repos: None,
             env,
         }
     }
@@ -139,9 +142,10 @@ impl World {
         let listen = self.url.strip_prefix("http://").unwrap_or("127.0.0.1:0");
         let tokens = ["viewer", "author", "human"]
             .map(|role| format!("{{ name = '{role}', role = '{role}', env = 'TOKEN_{role}' }}"));
+        let repos = self.setup.repos.clone().unwrap_or_else(|| format!("file://{dir}/*"));
         let text = format!(
             "retry_delay = '{retry_delay}'\nlease = '{lease}'\n{config}\n\
-             [scheduler]\nlisten = '{listen}'\nmetrics_listen = '127.0.0.1:0'\nrepos = ['file://{dir}/*']\ntokens = [{}]\n\
+             [scheduler]\nlisten = '{listen}'\nmetrics_listen = '127.0.0.1:0'\nrepos = ['{repos}']\ntokens = [{}]\n\
              [worker]\nlisten = '127.0.0.1:0'\n[queue]\nprefix = '{prefix}'\n[store]\nprefix = '{prefix}'\n\
              [pools.default]\n{evaluator}\napi_key_env = 'MODEL_KEY'\n{pool}\n",
             tokens.join(", ")
@@ -170,7 +174,7 @@ impl World {
         if self.setup.mode != Mode::Embedded {
             command.env("BRAKE1_TOKEN", if args.contains(&"--as-human") { "human-secret" } else { "author-secret" });
             command.args(["--server", &self.url]);
-            if args[0] != "list" && !args.contains(&"--repo") && !args.contains(&"--review") {
+            if !args.iter().any(|word| ["list", "--repo", "--review"].contains(word) || word.contains('#')) {
                 command.args(["--repo", &self.repo.url()]);
             }
         }
@@ -236,9 +240,12 @@ impl World {
     }
 }
 
+pub(crate) fn http() -> reqwest::blocking::Client {
+    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
 fn send(method: reqwest::Method, url: &str, token: Option<&str>, body: String) -> (u16, String) {
-    let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    let request = client.request(method, url).body(body);
+    let request = http().request(method, url).body(body);
     let response = if let Some(token) = token { request.bearer_auth(token) } else { request }.send();
     response.map_or((0, String::new()), |response| (response.status().as_u16(), response.text().unwrap()))
 }

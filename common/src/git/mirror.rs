@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use tokio::sync::Mutex;
 
-use super::Git;
+use super::{Credential, Git};
 use crate::ids::{Digest, Sha};
 
 const LISTING_DEADLINE: Duration = Duration::from_mins(1);
@@ -22,12 +22,17 @@ impl Mirrors {
     }
 
     /// The refs of the remote that match `patterns`, with the symbolic ones spelled out, as `ls-remote` prints them.
-    pub async fn remote_refs(&self, url: &str, patterns: &[&str]) -> anyhow::Result<String> {
+    pub async fn remote_refs(
+        &self,
+        url: &str,
+        credential: Option<&Credential>,
+        patterns: &[&str],
+    ) -> anyhow::Result<String> {
         tokio::fs::create_dir_all(&self.root)
             .await
             .with_context(|| format!("cannot create {}", self.root.display()))?;
         // Not a repository, so the settings of one that happens to hold the cache do not apply.
-        let outside = Git::bare(self.root.clone());
+        let outside = Git::bare(self.root.clone()).signed_in(url, credential);
         let args = [&["ls-remote", "--symref", "--", url], patterns].concat();
         let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args))
             .await
@@ -37,7 +42,7 @@ impl Mirrors {
     }
 
     /// The mirror of `url`, with these commits and their history in it.
-    pub async fn holding(&self, url: &str, commits: &[&Sha]) -> anyhow::Result<Git> {
+    pub async fn holding(&self, url: &str, credential: Option<&Credential>, commits: &[&Sha]) -> anyhow::Result<Git> {
         let lock = self.fetching.lock().await.entry(url.to_owned()).or_default().clone();
         let _fetching = lock.lock().await;
         let mirror = Git::bare(self.root.join(format!("{}.git", Digest::of([url]).short())));
@@ -58,7 +63,7 @@ impl Mirrors {
             let mut refspecs: Vec<_> = commits.iter().zip(&refs).map(|(sha, name)| format!("+{sha}:{name}")).collect();
             refspecs.dedup();
             let args: Vec<_> = options.into_iter().chain(refspecs.iter().map(String::as_str)).collect();
-            mirror.run(&args).await.with_context(|| format!("cannot fetch from {url}"))?;
+            mirror.signed_in(url, credential).run(&args).await.with_context(|| format!("cannot fetch from {url}"))?;
         }
         Ok(mirror)
     }

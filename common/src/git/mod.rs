@@ -1,6 +1,7 @@
 //! The `git` program, used only through plumbing whose output no setting or attribute can bend.
 
 mod change;
+mod credential;
 mod mirror;
 mod objects;
 mod patch;
@@ -17,6 +18,7 @@ use tokio::process::Command;
 
 pub use self::{
     change::{ChangedFile, Entry, Mode},
+    credential::Credential,
     mirror::Mirrors,
     objects::{Blob, Objects},
     patch::Patch,
@@ -44,22 +46,28 @@ pub struct Git {
     dir: PathBuf,
     is_git_dir: bool,
     sealed: bool,
+    /// With the URL that it is for.
+    credential: Option<(String, Credential)>,
 }
 
 impl Git {
     /// The repository that `dir` is in. It keeps the user's configuration, which says whom to trust.
     pub fn discover(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), is_git_dir: false, sealed: false }
+        Self { dir: dir.into(), is_git_dir: false, sealed: false, credential: None }
     }
 
     /// A bare repository of brake1's own. It keeps the operator's configuration, which holds credentials and proxies.
     fn bare(dir: PathBuf) -> Self {
-        Self { dir, is_git_dir: true, sealed: false }
+        Self { dir, is_git_dir: true, sealed: false, credential: None }
     }
 
     /// A work tree of brake1's own, with the user's and the system's configuration shut out.
     pub fn sealed(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), is_git_dir: false, sealed: true }
+        Self { dir: dir.into(), is_git_dir: false, sealed: true, credential: None }
+    }
+
+    fn signed_in(&self, url: &str, credential: Option<&Credential>) -> Self {
+        Self { credential: credential.map(|credential| (url.to_owned(), credential.clone())), ..self.clone() }
     }
 
     pub fn dir(&self) -> &Path {
@@ -75,6 +83,7 @@ impl Git {
             command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
             command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1");
         }
+        command.envs(self.credential.iter().flat_map(|(url, credential)| credential.environment(url)));
         command.arg("-C").arg(&self.dir).args(self.is_git_dir.then_some("--git-dir=."));
         command
             .args(["--no-replace-objects", "--no-optional-locks"])

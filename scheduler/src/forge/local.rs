@@ -13,8 +13,11 @@ use brake1_common::{
     ids::Sha,
 };
 
-use super::{Forge, check_ref_name, position, short_name, unmoved};
-use crate::rules::{Position, Subject};
+use super::{Forge, check_ref_name, plain_subject, position, short_name, unmoved};
+use crate::{
+    planner::Wanted,
+    rules::{Position, Subject},
+};
 
 /// In the order in which they are taken for the default branch.
 const DEFAULT_BRANCHES: [&str; 7] = [
@@ -59,7 +62,10 @@ impl LocalRepo {
         self.git_dir.join("brake1")
     }
 
-    pub async fn has_uncommitted_work(&self) -> anyhow::Result<bool> {
+    pub async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
+        if !self.lasting_name("HEAD").await.is_ok_and(|current| current == branch) {
+            return Ok(false);
+        }
         // The branch's attributes could otherwise choose a filter of the user's to run on its files.
         let filters = self.git.try_run(&["config", "--name-only", "--get-regexp", r"^filter\."]).await?;
         let mut args: Vec<String> = Vec::new();
@@ -102,11 +108,11 @@ impl LocalRepo {
 
 #[async_trait]
 impl Forge for LocalRepo {
-    async fn branch(&self, _repo: &str, given: Option<&str>) -> anyhow::Result<String> {
-        self.lasting_name(given.unwrap_or("HEAD")).await
+    async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
+        Ok(plain_subject(wanted, self.lasting_name(wanted.head.as_deref().unwrap_or("HEAD")).await?))
     }
 
-    async fn target(&self, _repo: &str, given: Option<&str>) -> anyhow::Result<String> {
+    async fn target(&self, _subject: &Subject, given: Option<&str>) -> anyhow::Result<String> {
         if let Some(given) = given {
             return self.lasting_name(given).await;
         }

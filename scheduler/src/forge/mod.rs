@@ -2,42 +2,65 @@
 
 mod local;
 mod remote;
+mod server;
 
 use anyhow::bail;
 use async_trait::async_trait;
-use brake1_common::{git::Git, ids::Sha, instrument::Baseline};
+use brake1_common::{
+    git::{Credential, Git},
+    ids::Sha,
+    instrument::Baseline,
+};
 
 pub use self::{
     local::LocalRepo,
     remote::{NotAllowed, RemoteRepos},
+    server::ServerForges,
 };
-use crate::rules::{Position, Subject};
+use crate::{
+    planner::Wanted,
+    rules::{Look, News, Position, Pull, Subject},
+};
 
 #[async_trait]
 pub trait Forge: Send + Sync {
-    /// The lasting name of the ref that someone gave as the head, or of the current branch.
-    async fn branch(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String>;
+    /// What someone means, by its lasting names. The target is still blank.
+    async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject>;
 
     /// The lasting name of the ref that someone gave as the base, or of the default branch.
-    async fn target(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String>;
-
-    /// Refuses a target that nobody named, where it is likelier to be a mistake than meant.
-    fn check_default_target(&self, _subject: &Subject) -> anyhow::Result<()> {
-        Ok(())
-    }
+    async fn target(&self, subject: &Subject, given: Option<&str>) -> anyhow::Result<String>;
 
     /// Reads the refs afresh. None if the branch is gone.
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
 
     /// A repository that holds the commits of a position.
     async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git>;
+
+    /// CI and commands. A plain git repository has neither.
+    async fn news(&self, _look: &Look, _position: &Position) -> anyhow::Result<News> {
+        Ok(News::default())
+    }
+
+    /// What a pull request says that it is meant to do.
+    async fn intent(&self, _subject: &Subject, pull: &Pull) -> anyhow::Result<String> {
+        Ok(pull.text.clone())
+    }
+
+    /// What a grant carries for fetching. Without one, a worker uses what it has.
+    async fn workers_credential(&self, _subject: &Subject) -> anyhow::Result<Option<Credential>> {
+        Ok(None)
+    }
 }
 
-fn unmoved(last: Option<&Position>, head: &Sha, tip: &Sha) -> Option<Position> {
+fn plain_subject(wanted: &Wanted, branch: String) -> Subject {
+    Subject { repo: wanted.repo.clone(), branch, target: String::new(), pull: None }
+}
+
+pub(crate) fn unmoved(last: Option<&Position>, head: &Sha, tip: &Sha) -> Option<Position> {
     last.filter(|last| last.baseline.head == *head && last.tip == *tip).cloned()
 }
 
-async fn position(git: &Git, subject: &Subject, head: Sha, tip: Sha) -> anyhow::Result<Position> {
+pub(crate) async fn position(git: &Git, subject: &Subject, head: Sha, tip: Sha) -> anyhow::Result<Position> {
     let tree_of_head = ["rev-parse", "--verify", &format!("{head}^{{tree}}")];
     let (base, tree) = tokio::try_join!(git.merge_base(&tip, &head), git.text(&tree_of_head))?;
     let Some(base) = base else {
@@ -50,7 +73,7 @@ async fn position(git: &Git, subject: &Subject, head: Sha, tip: Sha) -> anyhow::
         }
         bail!("{branch} and {target} have no merge base, as they share no history; name the right branch with --base");
     };
-    Ok(Position { baseline: Baseline { head, base }, tree: tree.parse()?, tip })
+    Ok(Position { baseline: Baseline { head, base }, tree: tree.parse()?, tip, pull: None })
 }
 
 /// A ref as people say it.

@@ -7,16 +7,17 @@ use brake1_common::{
     ids::Sha,
 };
 
-use super::{Forge, check_ref_name, position, short_name, unmoved};
+use super::{Forge, check_ref_name, plain_subject, position, short_name, unmoved};
 use crate::{
     config::SchedulerConfig,
     glob::Globs,
+    planner::Wanted,
     rules::{Position, Subject},
 };
 
 #[derive(Debug, thiserror::Error)]
 #[error("this server may not read {0}; the operator can add it to `repos` under [scheduler]")]
-pub struct NotAllowed(String);
+pub struct NotAllowed(pub(crate) String);
 
 pub struct RemoteRepos {
     allowed: Globs,
@@ -49,7 +50,7 @@ impl RemoteRepos {
         names.iter().try_for_each(|name| check_ref_name(name))?;
         let peeled = names.map(|name| format!("{name}^{{}}"));
         let patterns: Vec<_> = names.into_iter().chain(peeled.iter().map(String::as_str)).collect();
-        let listed = self.mirrors.remote_refs(url, &patterns).await?;
+        let listed = self.mirrors.remote_refs(url, None, &patterns).await?;
         let commit_of = |full_name: String| {
             let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
             refs.find_map(|(sha, name)| (name == full_name).then(|| sha.parse().ok())?)
@@ -65,33 +66,29 @@ impl RemoteRepos {
 
 #[async_trait]
 impl Forge for RemoteRepos {
-    async fn branch(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String> {
-        self.check(repo)?;
-        given.map(str::to_owned).context("name the branch to review with --head")
+    async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
+        self.check(&wanted.repo)?;
+        Ok(plain_subject(wanted, wanted.head.clone().context("name the branch to review with --head")?))
     }
 
-    async fn target(&self, repo: &str, given: Option<&str>) -> anyhow::Result<String> {
-        self.check(repo)?;
+    async fn target(&self, Subject { repo, branch, .. }: &Subject, given: Option<&str>) -> anyhow::Result<String> {
         if let Some(given) = given {
             return Ok(given.to_owned());
         }
-        let listed = self.mirrors.remote_refs(repo, &["HEAD"]).await?;
+        let listed = self.mirrors.remote_refs(repo, None, &["HEAD"]).await?;
         let default = listed.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
-        default.map(str::to_owned).with_context(|| format!("{repo} names no default branch; give one with --base"))
-    }
-
-    /// The default branch of a repository with a working tree is whichever is checked out, often the one to review.
-    fn check_default_target(&self, Subject { repo, branch, target }: &Subject) -> anyhow::Result<()> {
+        let default = default.with_context(|| format!("{repo} names no default branch; give one with --base"))?;
+        // In a repository with a working tree that is whichever branch is checked out, often the one to review.
         let name = short_name(branch);
         ensure!(
-            name != short_name(target),
+            name != short_name(default),
             "{name} is the default branch of {repo} itself; name its target with --base"
         );
-        Ok(())
+        Ok(default.to_owned())
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
-        let Subject { repo, branch, target } = subject;
+        let Subject { repo, branch, target, .. } = subject;
         let [head, tip] = self.resolve(repo, [branch, target]).await?;
         let Some(head) = head else { return Ok(None) };
         let tip =
@@ -99,12 +96,12 @@ impl Forge for RemoteRepos {
         if let Some(position) = unmoved(last, &head, &tip) {
             return Ok(Some(position));
         }
-        let git = self.mirrors.holding(repo, &[&head, &tip]).await?;
+        let git = self.mirrors.holding(repo, None, &[&head, &tip]).await?;
         position(&git, subject, head, tip).await.map(Some)
     }
 
     async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git> {
         self.check(&subject.repo)?;
-        self.mirrors.holding(&subject.repo, &[&position.baseline.head, &position.tip]).await
+        self.mirrors.holding(&subject.repo, None, &[&position.baseline.head, &position.tip]).await
     }
 }

@@ -70,8 +70,8 @@ impl Diff {
     }
 }
 
-/// What a branch of a plain git repository is meant to do: its commit messages, newest first.
-pub async fn intent(git: &Git, baseline: &Baseline) -> anyhow::Result<String> {
+/// Newest first. For a branch of a plain git repository they are all that tells what it is meant to do.
+pub async fn commit_messages(git: &Git, baseline: &Baseline) -> anyhow::Result<String> {
     let range = format!("{}..{}", baseline.base, baseline.head);
     let messages = git.text(&["rev-list", "--max-count=2500", "--encoding=UTF-8", "--format=%B", &range, "--"]).await?;
     let note =

@@ -9,7 +9,7 @@ mod snapshot;
 
 pub use self::{
     context::Context,
-    diff::{Diff, check_size, intent},
+    diff::{Diff, check_size, commit_messages},
     operational_copy::OperationalCopy,
     prompt::{Material, recurrence_prompt},
     snapshot::Snapshot,

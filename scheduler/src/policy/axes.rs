@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::glob::PathGlobs;
 
 const MAX_AXES: usize = 20;
+pub const REQUIREMENT: &str = "requirement";
 const IMPRESSION: &str = "impression";
 
 /// Each asks for one operation, so that two evaluators who disagree have at least done the same thing.
@@ -19,7 +20,7 @@ const BUILT_IN: [(&str, &str); 4] = [
          would do. A fault that was there before counts only if the change makes it reachable or worse.",
     ),
     (
-        "requirement",
+        REQUIREMENT,
         "Compare the change with its stated intent, one claim at a time, and report where the two disagree: something \
          promised and not done, something done otherwise than promised, or a change in behaviour that the intent gives \
          no hint of. A finding names the claim. For something that is missing, quote the line nearest to where it \

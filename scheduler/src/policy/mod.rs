@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use self::axes::Axes;
-pub use self::axes::Axis;
+pub use self::axes::{Axis, REQUIREMENT};
 use crate::{
     glob::{Globs, PathGlobs},
     rules::Settings,
@@ -47,6 +47,26 @@ pub enum OnApplyRefused {
 pub enum OnStandingRejections {
     Pass,
     Hold,
+}
+
+/// A GitHub user or team, as `@name` or `@org/team`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Mention(pub String);
+
+impl TryFrom<String> for Mention {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        let name = written.trim().trim_start_matches('@');
+        let is_name = (1..=140).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte));
+        if is_name {
+            Ok(Self(format!("@{name}")))
+        } else {
+            Err(format!("{written:?} is not \"@user\" or \"@org/team\""))
+        }
+    }
 }
 
 /// Declares each key once: as it is written, as it is in force, and how a layer sets it.
@@ -118,7 +138,7 @@ keys! {
     language: String = "en".to_owned(),
     exempt: PathGlobs = PathGlobs::default(),
     authors: Vec<String> = Vec::new(),
-    escalate_to: Vec<String> = Vec::new(),
+    escalate_to: Vec<Mention> = Vec::new(),
     required_checks: Vec<String> = Vec::new(),
     axes: Axes = Axes::default(),
 }

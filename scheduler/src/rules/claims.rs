@@ -104,6 +104,7 @@ impl Gate {
         };
         Decision::Grant(Arc::new(Grant {
             repo: review.subject.repo.clone(),
+            credential: None,
             baseline: review.round(job.round).baseline.clone(),
             round: job.round,
             attempt: job.attempt,

@@ -14,6 +14,7 @@ use super::{
     job::{Job, JobState},
     passing::Pass,
     plan::{RefusedApply, Skip, Subject},
+    readiness::Unready,
     review::{Escalation, Review, Standing},
     status::State,
 };
@@ -38,7 +39,11 @@ impl Gate {
     pub(super) fn describe(&self, tracked: &Tracked, now: Timestamp) -> Description {
         let review = &tracked.review;
         if review.closed {
-            return say(State::Closed, "the branch is gone", None);
+            let reason = review
+                .subject
+                .pull
+                .map_or("the branch is gone", |_| "it is closed, or into a branch that is not gated");
+            return say(State::Closed, reason, None);
         }
         if let Some(escalation) = review.escalation() {
             return review.describe_escalation(escalation);
@@ -70,7 +75,10 @@ impl Gate {
             let next = if refused.by_operator { review.override_command() } else { "brake1 approve".into() };
             return say(State::WaitingApproval, refused.reason(), Some(next));
         }
-        self.describe_work(review, now)
+        match &review.standing {
+            Some(Standing::Unready(unready)) => review.describe_unready(unready),
+            _ => self.describe_work(review, now),
+        }
     }
 
     fn describe_work(&self, review: &Review, now: Timestamp) -> Description {
@@ -117,6 +125,7 @@ impl Skip {
         match self {
             Self::EmptyDiff => format!("the branch changes nothing against {}", short_name(&subject.target)),
             Self::ModeOff => "the policy's mode is off".into(),
+            Self::OtherAuthor => "its author is not among the policy's `authors`".into(),
             Self::Exempt => "the policy exempts every changed file".into(),
         }
     }
@@ -129,6 +138,11 @@ impl RefusedApply {
     }
 }
 
+fn some_of(names: &[String]) -> String {
+    let more = names.len().checked_sub(6).map(|beyond| format!("{} more", beyond + 1));
+    join(names.iter().take(5).cloned().chain(more), ", ")
+}
+
 fn ids(findings: &[FindingId]) -> String {
     join(findings, " ")
 }
@@ -136,6 +150,24 @@ fn ids(findings: &[FindingId]) -> String {
 impl Review {
     fn override_command(&self) -> String {
         format!("brake1 override --at {} --reason '…'", self.position.baseline.head.short())
+    }
+
+    fn describe_unready(&self, unready: &Unready) -> Description {
+        let reason = match unready {
+            Unready::Unapproved => {
+                let next = format!("brake1 approve --at {}", self.position.baseline.head.short());
+                return say(
+                    State::WaitingApproval,
+                    "its author has no write access, so this head needs approval",
+                    Some(next),
+                );
+            }
+            Unready::Draft => "the pull request is a draft".to_owned(),
+            Unready::CiFailed(checks) => format!("CI failed ({})", some_of(checks)),
+            Unready::CiRunning { checks, .. } => format!("CI has not finished ({})", some_of(checks)),
+            Unready::CiSettling { .. } => "CI needs a moment to settle".to_owned(),
+        };
+        Description { resume_at: unready.ends_at(), ..say(State::WaitingCi, reason, Some(REVIEW.into())) }
     }
 
     fn describe_pass(&self, pass: Pass) -> Description {
@@ -186,6 +218,10 @@ impl Review {
             }
             Escalation::CheckFellShort => {
                 (format!("the recurrence check has run out of attempts{}", last_stop(true)), "brake1 retry".into())
+            }
+            Escalation::CiOverdue => {
+                let checks = self.ci_overdue.as_ref().map(|(_, checks)| some_of(checks)).unwrap_or_default();
+                (format!("CI did not finish in time ({checks})"), "brake1 retry".into())
             }
             Escalation::StandingRejections => {
                 let reason = format!("the policy holds a pass over standing rejections ({})", ids(&self.held));

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use brake1_common::{
     answer::{AxisAnswer, Found, Raised},
-    ids::{FindingId, Sha},
+    ids::FindingId,
     instrument::{Decision, Finding, Ruling},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
     moves::Role,
+    plan::Draft,
     review::{Review, Standing},
     round::Outcome,
 };
@@ -44,7 +45,7 @@ pub(super) struct Ruled {
     /// How many rounds there had been.
     pub after_round: usize,
     /// The draft that an acceptance promises to change.
-    pub tree: Sha,
+    pub draft: Draft,
 }
 
 impl Merged {

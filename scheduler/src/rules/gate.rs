@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use brake1_common::{
     answer::Cause,
-    ids::{JobId, PoolName, ReviewId},
+    ids::{JobId, PoolName, ReviewId, Sha},
     wire::{Claim, Reply, ToScheduler, ToWorker},
 };
 use jiff::Timestamp;
@@ -26,6 +26,8 @@ pub struct Gate {
     pub(super) reviews: HashMap<ReviewId, Tracked>,
     pub(super) lanes: BTreeMap<PoolName, Lane>,
     pub(super) hearing: Hearing,
+    /// The open pull requests of each GitHub repository, by their heads.
+    pub(super) heads: HashMap<u64, BTreeSet<(Sha, ReviewId)>>,
     timers: BTreeSet<(Timestamp, ReviewId)>,
     pub(super) changes: Changes,
 }
@@ -38,6 +40,8 @@ pub(super) struct Tracked {
     pub claims: Vec<(Claim, Timestamp)>,
     /// Its live jobs, as the lanes have them.
     places: Vec<(JobId, PoolName, Place)>,
+    /// As `heads` has it.
+    head: Option<Sha>,
     timer: Option<Timestamp>,
 }
 
@@ -64,8 +68,8 @@ impl Gate {
         for (pool, outage) in outages {
             lanes.entry(pool).or_default().outage = Some(outage);
         }
-        let (reviews, hearing, timers, changes) = Default::default();
-        let mut gate = Self { settings, reviews, lanes, hearing, timers, changes };
+        let (reviews, hearing, heads, timers, changes) = Default::default();
+        let mut gate = Self { settings, reviews, lanes, hearing, heads, timers, changes };
         stored.into_iter().for_each(|review| gate.restore(review, now));
         gate
     }
@@ -92,7 +96,14 @@ impl Gate {
         // Instruments are not stored, and the operator may have changed the pools.
         review.replan |= review.jobs.iter().any(Job::is_live);
         let id = review.id.clone();
-        let tracked = Tracked { review, sight: Sight::default(), claims: Vec::new(), places: Vec::new(), timer: None };
+        let tracked = Tracked {
+            review,
+            sight: Sight::default(),
+            claims: Vec::new(),
+            places: Vec::new(),
+            head: None,
+            timer: None,
+        };
         self.reviews.insert(id.clone(), tracked);
         self.settle(&id, now);
     }
@@ -183,7 +194,7 @@ impl Gate {
 
     /// Takes the steps that need no look at the forge, and brings the lanes and the account up to date.
     pub(super) fn settle(&mut self, id: &ReviewId, now: Timestamp) {
-        let Some(Tracked { review, sight, places, .. }) = self.reviews.get_mut(id) else { return };
+        let Some(Tracked { review, sight, places, head, .. }) = self.reviews.get_mut(id) else { return };
         review.advance_check(&self.settings, now);
         let is_paused = |pool: &PoolName| self.lanes.get(pool).is_some_and(|lane| lane.pause(now).is_some());
         review.stop_waiting_at_floor(self.settings.floor, is_paused, now);
@@ -210,6 +221,19 @@ impl Gate {
             }
         }
         *places = current;
+
+        let current = Some(&review.position.baseline.head).filter(|_| !review.closed);
+        if let Some(pull) = review.subject.pull.filter(|_| head.as_ref() != current) {
+            let heads = self.heads.entry(pull.repo).or_default();
+            if let Some(left) = std::mem::replace(head, current.cloned()) {
+                heads.remove(&(left.clone(), id.clone()));
+                // The check there no longer depends on this review.
+                self.changes
+                    .reviews
+                    .extend(heads.iter().filter(|(own, _)| *own == left).map(|(_, other)| other.clone()));
+            }
+            heads.extend(current.map(|head| (head.clone(), id.clone())));
+        }
         self.changes.reviews.insert(id.clone());
     }
 

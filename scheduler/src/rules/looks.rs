@@ -7,8 +7,11 @@ use jiff::Timestamp;
 
 use super::{
     Settings,
+    comments::{Bookmark, Comment},
     gate::{Gate, Tracked},
-    plan::{Plan, Position, Subject, Trial, Work},
+    plan::{Intent, Plan, Position, Subject, Trial, Work},
+    readiness::CiCheck,
+    review::Standing,
 };
 
 /// How long a look is good for when a job is claimed. The slots of one round share it.
@@ -26,6 +29,19 @@ pub struct Look {
     /// Some if a plan is wanted too: the earlier findings that it must tell of.
     pub earlier: Option<Vec<Finding>>,
     pub last_plan: Option<Arc<Plan>>,
+    /// To be used again if it is frozen, or of the same draft.
+    pub intent: Option<Intent>,
+    pub is_frozen: bool,
+    pub wants_ci: bool,
+    pub bookmark: Bookmark,
+}
+
+/// What a look at a pull request finds besides its refs.
+#[derive(Debug, Default)]
+pub struct News {
+    pub checks: Option<Vec<CiCheck>>,
+    /// The comments with commands since the look's bookmark, and the new bookmark.
+    pub comments: Option<(Bookmark, Vec<Comment>)>,
 }
 
 #[derive(Debug)]
@@ -53,6 +69,8 @@ pub(super) struct Sight {
     pub unreadable: bool,
     /// The look that is under way has kept claims waiting for too long.
     pub is_slow: bool,
+    /// An event has made a look worthwhile at this time.
+    pub hinted_for: Option<Timestamp>,
     pub plan: Option<Arc<Plan>>,
 }
 
@@ -98,15 +116,23 @@ impl Tracked {
         if review.closed {
             return None;
         }
-        let interval = if review.open_round().is_some() { settings.watch_interval } else { settings.lease };
-        let sweep = sight.ended_at.map_or(Timestamp::MIN, |at| at + interval);
-        sight.retry_at(settings).or_else(|| review.plan_due(settings).into_iter().chain([sweep]).min())
+        let interval = match (review.subject.pull, review.open_round()) {
+            (None, Some(_)) => Some(settings.watch_interval),
+            (None, None) => Some(settings.lease),
+            // GitHub's sweep sees every change to a pull request itself, but not its CI or its target's policy.
+            (Some(_), _) => (review.rests_on_policy_alone() || review.waits_for_ci()).then_some(settings.sweep),
+        };
+        let sweep = interval.map(|interval| sight.ended_at.map_or(Timestamp::MIN, |at| at + interval));
+        let due = || [review.plan_due(settings), sweep, sight.hinted_for].into_iter().flatten().min();
+        sight.retry_at(settings).or_else(due)
     }
 
     pub fn begin_look(&mut self, settings: &Settings, now: Timestamp) -> Look {
         self.sight.begun += 1;
+        self.sight.hinted_for = None;
         let review = &self.review;
-        let wants_plan = review.plan_due(settings).is_some_and(|due| due <= now);
+        let is_unready = matches!(review.standing, Some(Standing::Unready(_)));
+        let wants_plan = is_unready || review.plan_due(settings).is_some_and(|due| due <= now);
         Look {
             review: review.id.clone(),
             subject: review.subject.clone(),
@@ -114,6 +140,10 @@ impl Tracked {
             trial: review.trial.clone(),
             earlier: wants_plan.then(|| review.earlier()),
             last_plan: self.sight.plan.clone(),
+            intent: review.intent.clone().filter(|_| wants_plan),
+            is_frozen: review.unfinished_round().is_some(),
+            wants_ci: wants_plan && review.wants_ci(),
+            bookmark: review.conversation.bookmark.clone(),
         }
     }
 }
@@ -147,35 +177,43 @@ impl Gate {
             review.leave_standing();
             review.trial = plan.terms.trial.clone();
             if let Work::Skip(_) = plan.work {
-                review.follow(plan, &settings, now);
+                review.follow(plan, None, &settings, now);
             }
         });
     }
 
     /// The look that was under way has ended.
-    pub fn looked(&mut self, id: &ReviewId, seen: Seen, now: Timestamp) {
+    pub fn looked(&mut self, id: &ReviewId, seen: Seen, news: News, now: Timestamp) {
         let Some(Tracked { review, sight, .. }) = self.reviews.get_mut(id) else { return };
         (sight.ended, sight.ended_at, sight.problem) = (sight.begun, Some(now), None);
         sight.is_slow = false;
         sight.unreadable = matches!(seen, Seen::Unreadable(_));
-        match seen {
+        match &seen {
             Seen::Gone => review.observe(None, now),
-            Seen::At(position) => review.observe(Some(position), now),
+            Seen::At(position) | Seen::Unplannable(position, _) => review.observe(Some(position.clone()), now),
+            Seen::Planned(plan) => review.observe(Some(plan.position.clone()), now),
+            Seen::Unreadable(_) => {}
+        }
+        if news.comments.is_some_and(|(bookmark, comments)| review.hear(bookmark, comments, now)) {
+            sight.outdate();
+        }
+        match seen {
             Seen::Planned(plan) => {
-                review.observe(Some(plan.position.clone()), now);
                 if sight.ended > sight.outdated {
-                    review.follow(&plan, &self.settings, now);
+                    review.follow(&plan, news.checks.as_deref(), &self.settings, now);
+                } else {
+                    review.replan |= matches!(review.standing, Some(Standing::Unready(_)));
                 }
                 sight.plan = Some(plan);
             }
-            Seen::Unplannable(position, problem) => {
-                review.observe(Some(position), now);
+            Seen::Unplannable(_, problem) => {
                 if review.rests_on_policy_alone() {
                     review.leave_standing();
                 }
                 sight.problem = Some(problem);
             }
             Seen::Unreadable(problem) => sight.problem = Some(problem),
+            Seen::Gone | Seen::At(_) => {}
         }
         sight.failures = if sight.problem.is_some() { sight.failures + 1 } else { 0 };
         self.settle(id, now);

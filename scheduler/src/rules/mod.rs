@@ -4,6 +4,7 @@
 mod admission;
 mod attempts;
 mod claims;
+mod comments;
 mod describe;
 mod findings;
 mod gate;
@@ -12,6 +13,8 @@ mod looks;
 mod moves;
 mod passing;
 mod plan;
+mod pulls;
+mod readiness;
 mod recurrence;
 mod reports;
 mod review;
@@ -24,11 +27,17 @@ use brake1_common::{ids::PoolName, pool::Pool};
 
 pub use self::{
     admission::Outage,
+    comments::{Bookmark, Comment, CommentReply, Order},
     gate::{Action, Changes, Gate},
     job::Charge,
-    looks::{Look, Seen},
+    looks::{Look, News, Seen},
     moves::{Actor, Move, RecordedMove, Refusal, Role},
-    plan::{Audit, Confidence, Panel, Plan, Position, RefusedApply, Skip, Subject, Terms, Trial, Work},
+    plan::{
+        Audit, Confidence, Draft, Intent, Panel, Plan, Position, Pull, PullId, RefusedApply, Skip, Subject, Terms,
+        Trial, Work,
+    },
+    pulls::{Listed, Sheet},
+    readiness::{CiCheck, CiState},
     review::Review,
     round::Outcome,
     status::{AxisStatus, JobPhase, JobStatus, Reading, RoundStatus, Spend, State, Status},
@@ -42,6 +51,11 @@ pub struct Settings {
     pub lease: Duration,
     /// How often a review with an open round is checked for a push.
     pub watch_interval: Duration,
+    /// How often a pull request that waits for something is read again, in case no webhook tells of it.
+    pub sweep: Duration,
+    /// How long CI must have been quiet to be called green.
+    pub ci_settle: Duration,
+    pub ci_timeout: Duration,
     pub pools: BTreeMap<PoolName, Pool>,
 }
 

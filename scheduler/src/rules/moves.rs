@@ -1,7 +1,7 @@
 //! Rulings and a human's moves: who may make them, when, and what they do.
 
 use brake1_common::{
-    ids::FindingId,
+    ids::{FindingId, Sha},
     instrument::{Baseline, Decision, Ruling},
 };
 use jiff::Timestamp;
@@ -53,10 +53,11 @@ pub enum Move {
     Retry {
         reason: Option<String>,
     },
+    /// With `at`, this and `Override` hold only if the head still starts with those digits.
     Approve {
         reason: Option<String>,
+        at: Option<String>,
     },
-    /// With `at`, only if the head still starts with those digits.
     Override {
         reason: String,
         at: Option<String>,
@@ -75,8 +76,11 @@ pub struct RecordedMove {
 }
 
 /// Why a move changed nothing.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
 pub enum Refusal {
+    #[error("the head may have moved, and is now {0}")]
+    MayHaveMoved(Sha),
     #[error("{0} needs a human: use a human's token on a server, or add --as-human")]
     NeedsHuman(String),
     #[error("a viewer's token can only read; use an author's or a human's")]
@@ -115,7 +119,7 @@ impl Move {
             | Self::AcceptAll { reason }
             | Self::Distinct { reason, .. }
             | Self::Retry { reason }
-            | Self::Approve { reason } => reason.as_deref(),
+            | Self::Approve { reason, .. } => reason.as_deref(),
         }
     }
 
@@ -134,7 +138,7 @@ impl Move {
                 not_now("name at least one finding, such as F1")
             }
             Self::Reject { .. } | Self::Override { .. } if reason.trim().is_empty() => {
-                not_now(format!("`{}` needs a reason: add --reason", self.name()))
+                not_now(format!("`{}` needs a reason", self.name()))
             }
             _ if reason.len() > MAX_REASON_BYTES => not_now("the reason is over the limit of 16 KiB; shorten it"),
             _ => Ok(()),
@@ -147,7 +151,7 @@ impl Review {
     pub(super) fn make(&mut self, made: Move, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
         made.check_form(actor.role)?;
         if self.closed {
-            return not_now("this review is closed, since its branch is gone");
+            return not_now("this review is closed, so it takes no more moves");
         }
         let made = match made {
             Move::AcceptAll { reason } => Move::Accept { findings: self.open_to(actor)?, reason },
@@ -159,8 +163,8 @@ impl Review {
             Move::Reject { findings, .. } => next.rule(findings, Decision::Reject, made.reason(), actor)?,
             Move::Distinct { findings, .. } => next.distinguish(findings)?,
             Move::Retry { .. } => next.retry()?,
-            Move::Approve { .. } => next.approve()?,
-            Move::Override { at, .. } => next.override_gate(at.as_deref(), now)?,
+            Move::Approve { at, .. } => self.check_head(at.as_deref()).and_then(|()| next.approve())?,
+            Move::Override { at, .. } => self.check_head(at.as_deref()).and_then(|()| next.override_gate(now))?,
             Move::AcceptAll { .. } => {}
         }
         next.record(made, actor, now);
@@ -181,7 +185,7 @@ impl Review {
 
     fn shown_finding(&mut self, id: FindingId) -> Result<&mut Entry, Refusal> {
         let entry = self.findings.iter_mut().find(|entry| entry.id == id && entry.checked);
-        entry.map_or_else(|| not_now(format!("there is no finding {id}; `brake1 status` lists them")), Ok)
+        entry.map_or_else(|| not_now(format!("there is no finding {id}")), Ok)
     }
 
     fn rule(
@@ -198,7 +202,7 @@ impl Review {
             self.held.retain(|held| !(answers_hold && *held == id));
             let round = self.shown_finding(id)?.round;
             // A rejection that a human overturns is about today's draft, whichever round raised it.
-            let tree = if answers_hold { &self.position.tree } else { &self.round(round).tree }.clone();
+            let draft = if answers_hold { self.position.draft() } else { self.round(round).draft.clone() };
             let entry = self.shown_finding(id)?;
             if entry.repeats.is_some() && !is_human {
                 return Err(Refusal::NeedsHuman(format!("{id} repeats a settled finding, so a ruling on it")));
@@ -225,7 +229,7 @@ impl Review {
                 Some(_) | None => {}
             }
             let ruling = Ruling { decision, reason: reason.map(str::to_owned), by: actor.name.clone() };
-            entry.ruled = Some(Ruled { ruling, role: actor.role, after_round: rounds, tree });
+            entry.ruled = Some(Ruled { ruling, role: actor.role, after_round: rounds, draft });
         }
         Ok(())
     }
@@ -242,7 +246,7 @@ impl Review {
 
     fn retry(&mut self) -> Result<(), Refusal> {
         let check = self.check.as_mut().filter(|check| check.fell_short);
-        if !self.fell_short && check.is_none() {
+        if self.ci_overdue.take().is_none() && !self.fell_short && check.is_none() {
             return not_now("nothing is paused or has run out of attempts, so there is nothing to retry");
         }
         if let Some(check) = check {
@@ -259,23 +263,27 @@ impl Review {
 
     fn approve(&mut self) -> Result<(), Refusal> {
         match self.standing {
-            Some(Standing::AwaitingApproval(RefusedApply { by_operator: false, .. })) => {
-                (self.standing, self.trial.no_apply) = (None, false);
-                self.approved = Some(self.position.baseline.head.clone());
-                Ok(())
-            }
+            _ if self.lacks_approval() => {}
+            Some(Standing::AwaitingApproval(RefusedApply { by_operator: false, .. })) => {}
             Some(Standing::AwaitingApproval(_)) => {
-                not_now("the operator's `apply = \"never\"` cannot be approved away; use `override`, or change it")
+                return not_now("the operator forbids applying rules, which cannot be approved away; use `override`");
             }
-            _ => not_now("this review does not wait for an approval"),
+            _ => return not_now("this review does not wait for an approval"),
         }
+        self.standing.take_if(|standing| !matches!(standing, Standing::Passed(_) | Standing::Skipped(_)));
+        (self.approved, self.trial.no_apply) = (Some(self.position.baseline.head.clone()), false);
+        Ok(())
     }
 
-    fn override_gate(&mut self, at: Option<&str>, now: Timestamp) -> Result<(), Refusal> {
+    fn check_head(&self, at: Option<&str>) -> Result<(), Refusal> {
         let head = &self.position.baseline.head;
         if at.is_some_and(|at| at.len() < 4 || !head.as_str().starts_with(&at.to_ascii_lowercase())) {
-            return not_now(format!("the head is now {}; look at it before you pass it", head.short()));
+            return not_now(format!("the head is now {}; look at that first", head.short()));
         }
+        Ok(())
+    }
+
+    fn override_gate(&mut self, now: Timestamp) -> Result<(), Refusal> {
         if let Some(Standing::Passed(_)) = self.standing {
             return not_now("this baseline has passed already");
         }
@@ -284,7 +292,7 @@ impl Review {
         for entry in &mut self.findings {
             (entry.checked, entry.waived) = (true, true);
         }
-        (self.check, self.fell_short, self.held) = (None, false, Vec::new());
+        (self.check, self.fell_short, self.ci_overdue, self.held) = (None, false, None, Vec::new());
         self.pass(Pass::Override);
         Ok(())
     }

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     findings::{Entry, Ruled},
-    plan::Audit,
+    plan::{Audit, Draft},
     review::{Review, Standing},
     round::{Outcome, Round},
 };
+use crate::policy::REQUIREMENT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +37,15 @@ impl Review {
     /// The acceptance of a finding, if it was of the very draft that is now at the head.
     fn faults_this_draft<'a>(&self, entry: &'a Entry) -> Option<&'a Ruled> {
         let is_accepted = entry.decision() == Some(Decision::Accept) && !entry.waived;
-        entry.ruled.as_ref().filter(|ruled| is_accepted && ruled.tree == self.position.tree)
+        // Where the change and its description disagree, either may be the one to mend.
+        let is_same = |draft: &Draft| {
+            if entry.merged.axis == REQUIREMENT {
+                *draft == self.position.draft()
+            } else {
+                draft.tree == self.position.tree
+            }
+        };
+        entry.ruled.as_ref().filter(|ruled| is_accepted && is_same(&ruled.draft))
     }
 
     pub(super) fn rejections(&self) -> Vec<FindingId> {

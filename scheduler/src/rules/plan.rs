@@ -6,6 +6,7 @@ use brake1_common::{
     ids::{AxisId, Digest, PoolName, ReviewId, Sha},
     instrument::{Baseline, Finding, Instrument},
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// What a review is of.
@@ -14,11 +15,24 @@ pub struct Subject {
     pub repo: String,
     pub branch: String,
     pub target: String,
+    pub pull: Option<PullId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullId {
+    pub repo: u64,
+    pub number: u64,
+}
+
+impl PullId {
+    pub fn review_id(self) -> ReviewId {
+        ReviewId::of_pull_request(self.repo, self.number)
+    }
 }
 
 impl Subject {
     pub fn review_id(&self) -> ReviewId {
-        ReviewId::of(&self.repo, &self.branch)
+        self.pull.map_or_else(|| ReviewId::of(&self.repo, &self.branch), PullId::review_id)
     }
 }
 
@@ -26,10 +40,51 @@ impl Subject {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub baseline: Baseline,
-    /// The head's tree, which tells a new draft from an empty commit.
     pub tree: Sha,
     /// The tip of the target branch, where policy and context come from.
     pub tip: Sha,
+    pub pull: Option<Pull>,
+}
+
+/// A pull request as it was last read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pull {
+    pub repo_name: String,
+    pub url: String,
+    pub target: String,
+    /// The branch that it comes from, with its owner.
+    pub source: String,
+    pub author: String,
+    pub may_write: bool,
+    pub draft: bool,
+    /// Of `text`.
+    pub description: Digest,
+    /// Title and description. Every plan comes from a fresh reading, so they need not be stored.
+    #[serde(skip)]
+    pub text: String,
+    pub has_comments: bool,
+    /// When it last changed, unless that is so recent that it could change again under the same time.
+    pub activity: Option<Timestamp>,
+}
+
+/// What tells a new draft from an empty commit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Draft {
+    pub tree: Sha,
+    pub description: Option<Digest>,
+}
+
+impl Position {
+    pub fn draft(&self) -> Draft {
+        Draft { tree: self.tree.clone(), description: self.pull.as_ref().map(|pull| pull.description.clone()) }
+    }
+}
+
+/// A pull request's title, description and linked issues, read once for a draft and frozen while a round is open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub of: Draft,
+    pub text: String,
 }
 
 /// The ways in which one command departs from the policy in force.
@@ -46,6 +101,8 @@ pub struct Plan {
     pub position: Position,
     /// The earlier findings that its instruments tell of.
     pub earlier: Vec<Finding>,
+    /// None for a plain git repository, and where no evaluator is to be asked.
+    pub intent: Option<Intent>,
     pub terms: Terms,
     pub work: Work,
     pub instruments: Vec<(Digest, Arc<Instrument>)>,
@@ -56,6 +113,9 @@ pub struct Terms {
     pub pool: PoolName,
     pub max_rounds: Option<usize>,
     pub hold_on_rejections: bool,
+    pub advisory: bool,
+    pub escalate_to: Vec<String>,
+    pub required_checks: Vec<String>,
     pub trial: Trial,
     pub deviations: Vec<String>,
     pub confidence: Confidence,
@@ -91,6 +151,7 @@ pub enum Skip {
     EmptyDiff,
     ModeOff,
     Exempt,
+    OtherAuthor,
 }
 
 /// A round's width: `evaluators` slots on each panel.

@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     Settings,
     attempts::Step,
+    comments::Conversation,
     findings::Entry,
     job::{End, Job},
     moves::RecordedMove,
     passing::Pass,
-    plan::{Plan, Position, RefusedApply, Skip, Subject, Terms, Trial, Work},
+    plan::{Intent, Plan, Position, RefusedApply, Skip, Subject, Terms, Trial, Work},
+    readiness::{CiCheck, Unready},
     recurrence::Check,
     round::{Outcome, Round},
 };
@@ -31,7 +33,7 @@ pub struct Review {
     pub(super) terms: Terms,
     /// Something has happened that the last plan could not know of.
     pub(super) replan: bool,
-    /// The branch is gone.
+    /// The branch is gone, or the pull request is closed or no longer into a gated branch.
     pub(super) closed: bool,
     /// Holds for the current baseline only.
     pub(super) standing: Option<Standing>,
@@ -50,6 +52,12 @@ pub struct Review {
     /// The rejections that hold up a pass until a human has seen them.
     pub(super) held: Vec<FindingId>,
     pub(super) moves: Vec<RecordedMove>,
+    pub(super) intent: Option<Intent>,
+    /// Since when it has waited for CI to finish or settle.
+    pub(super) ci_since: Option<Timestamp>,
+    /// When CI ran out of time, and with which checks unfinished.
+    pub(super) ci_overdue: Option<(Timestamp, Vec<String>)>,
+    pub(super) conversation: Conversation,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +66,7 @@ pub(super) enum Standing {
     Passed(Pass),
     Skipped(Skip),
     AwaitingApproval(RefusedApply),
+    Unready(Unready),
 }
 
 /// Only a human ends one.
@@ -66,6 +75,7 @@ pub(super) enum Escalation {
     Recurrence,
     RoundFellShort,
     CheckFellShort,
+    CiOverdue,
     StandingRejections,
 }
 
@@ -91,6 +101,10 @@ impl Review {
             fell_short: false,
             held: Vec::new(),
             moves: Vec::new(),
+            intent: None,
+            ci_since: None,
+            ci_overdue: None,
+            conversation: Conversation::default(),
         }
     }
 
@@ -144,6 +158,8 @@ impl Review {
             Some(Escalation::RoundFellShort)
         } else if self.check.as_ref().is_some_and(|check| check.fell_short) {
             Some(Escalation::CheckFellShort)
+        } else if self.ci_overdue.is_some() {
+            Some(Escalation::CiOverdue)
         } else {
             (!self.held.is_empty()).then_some(Escalation::StandingRejections)
         }
@@ -152,11 +168,20 @@ impl Review {
     /// Someone ran `review`.
     pub(super) fn request(&mut self, subject: Subject, head: &Sha, mut trial: Trial) {
         trial.no_apply &= self.approved.as_ref() != Some(head);
-        if subject.target != self.subject.target {
+        // A pull request has its target from the forge alone.
+        if subject.pull.is_none() {
+            self.aim_at(subject.target);
+            self.subject.branch = subject.branch;
+        }
+        (self.trial, self.replan) = (trial, true);
+    }
+
+    fn aim_at(&mut self, target: String) {
+        if target != self.subject.target {
             // Another target has another policy, even where the merge base is the same.
             self.leave_standing();
+            self.subject.target = target;
         }
-        (self.subject, self.trial, self.replan) = (subject, trial, true);
     }
 
     /// The forge was read. None means that the branch is gone.
@@ -166,6 +191,13 @@ impl Review {
             self.closed = true;
             return;
         };
+        if let Some(pull) = &position.pull {
+            self.aim_at(pull.target.clone());
+            self.subject.repo = pull.url.clone();
+        }
+        if position.baseline != self.position.baseline || self.closed {
+            self.ci_since = None;
+        }
         if position.baseline != self.position.baseline {
             self.supersede(now);
             self.leave_standing();
@@ -186,7 +218,7 @@ impl Review {
     }
 
     fn is_skipped_by_policy(&self) -> bool {
-        matches!(self.standing, Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt)))
+        matches!(self.standing, Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt | Skip::OtherAuthor)))
     }
 
     pub(super) fn leave_standing(&mut self) {
@@ -212,8 +244,11 @@ impl Review {
         if self.replan {
             return Some(Timestamp::MIN);
         }
-        if self.standing.is_some() || self.escalation().is_some() {
-            return None;
+        match &self.standing {
+            _ if self.escalation().is_some() => return None,
+            Some(Standing::Unready(unready)) => return unready.ends_at(),
+            Some(_) => return None,
+            None => {}
         }
         let Some(round) = self.open_round() else { return self.is_answered().then_some(Timestamp::MIN) };
         match self.round_step(round, settings) {
@@ -224,8 +259,14 @@ impl Review {
     }
 
     /// Takes every step that a plan allows. The plan must have been read after all that happened to the review.
-    pub(super) fn follow(&mut self, plan: &Plan, settings: &Settings, now: Timestamp) {
-        if self.closed || plan.position != self.position || plan.earlier != self.earlier() {
+    pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, settings: &Settings, now: Timestamp) {
+        let is_frozen = self.unfinished_round().is_some();
+        let is_outdated = |intent: &Intent| !is_frozen && intent.of != self.position.draft();
+        if self.closed
+            || plan.position != self.position
+            || plan.earlier != self.earlier()
+            || plan.intent.as_ref().is_some_and(is_outdated)
+        {
             return;
         }
         self.replan = false;
@@ -236,6 +277,7 @@ impl Review {
             _ => self.standing = None,
         }
         self.terms = plan.terms.clone();
+        self.intent = plan.intent.clone().or(self.intent.take());
         for job in self.jobs.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
             job.pool = plan.terms.pool.clone();
         }
@@ -250,6 +292,8 @@ impl Review {
                 self.advance_round(audit, settings, now);
                 if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
                     match self.earned_pass(audit, settings.floor) {
+                        Some(pass @ Pass::Clean { .. }) => self.pass_or_hold(pass),
+                        _ if !self.check_readiness(checks, settings, now) => {}
                         Some(pass) => self.pass_or_hold(pass),
                         None => self.open_next_round(audit, plan.earlier.clone(), settings.floor, now),
                     }

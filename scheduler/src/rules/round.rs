@@ -2,7 +2,7 @@
 
 use brake1_common::{
     answer::AxisAnswer,
-    ids::{PoolName, Sha},
+    ids::PoolName,
     instrument::{Baseline, Finding},
 };
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use super::{
     Settings,
     attempts::{Attempts, Step},
     job::{End, Job, Task},
-    plan::{Audit, Panel},
+    plan::{Audit, Draft, Panel},
     review::Review,
 };
 
@@ -20,7 +20,7 @@ use super::{
 pub(super) struct Round {
     pub number: u32,
     pub baseline: Baseline,
-    pub tree: Sha,
+    pub draft: Draft,
     pub opened_at: Timestamp,
     pub audit: Audit,
     /// Frozen when the round opens, and dropped when it ends.
@@ -86,7 +86,7 @@ impl Review {
         self.rounds.push(Round {
             number: self.rounds.len() as u32 + 1,
             baseline: self.position.baseline.clone(),
-            tree: self.position.tree.clone(),
+            draft: self.intent.as_ref().map_or_else(|| self.position.draft(), |intent| intent.of.clone()),
             opened_at: now,
             audit: audit.clone(),
             earlier,

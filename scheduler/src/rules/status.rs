@@ -25,6 +25,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    WaitingCi,
     WaitingApproval,
     Evaluating,
     Paused,
@@ -43,6 +44,8 @@ pub struct Status {
     pub next: Option<String>,
     pub resume_at: Option<Timestamp>,
     pub repo: String,
+    /// As `owner/repo#12`.
+    pub pull: Option<String>,
     pub branch: String,
     pub target: String,
     pub head: Sha,
@@ -71,6 +74,7 @@ pub struct Status {
 pub struct RoundStatus {
     pub number: u32,
     pub head: Sha,
+    pub base: Sha,
     pub attempts: u32,
     pub verdicts: usize,
     pub outcome: Outcome,
@@ -146,12 +150,15 @@ impl Spend {
     }
 }
 
-impl State {
+impl Status {
     /// The review goes on without anyone's help.
-    pub fn is_under_way(self) -> bool {
-        matches!(self, Self::Evaluating | Self::Paused)
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.state, State::Evaluating | State::Paused)
+            || (self.state == State::WaitingCi && self.resume_at.is_some())
     }
+}
 
+impl State {
     pub fn lets_merge(self) -> bool {
         matches!(self, Self::Passed | Self::Skipped)
     }
@@ -178,6 +185,12 @@ impl Gate {
             next: said.next,
             resume_at: said.resume_at,
             repo: review.subject.repo.clone(),
+            pull: review
+                .position
+                .pull
+                .as_ref()
+                .zip(review.subject.pull)
+                .map(|(pull, id)| format!("{}#{}", pull.repo_name, id.number)),
             branch: review.subject.branch.clone(),
             target: review.subject.target.clone(),
             head: review.position.baseline.head.clone(),
@@ -209,6 +222,7 @@ impl Review {
         let mut status = RoundStatus {
             number: round.number,
             head: round.baseline.head.clone(),
+            base: round.baseline.base.clone(),
             attempts: round.attempts.current,
             verdicts: self.gating_verdicts(round).len(),
             outcome: round.outcome,

@@ -20,6 +20,10 @@ pub enum Table {
     /// Kept apart so that a scheduler need not load them to start.
     ClosedReviews,
     Outages,
+    /// Webhooks that were answered and are still to be followed.
+    Hints,
+    /// What is known to stand on GitHub. Losing one costs a look-up.
+    Notes,
 }
 
 impl Table {
@@ -28,6 +32,8 @@ impl Table {
             Self::OpenReviews => "open_reviews",
             Self::ClosedReviews => "closed_reviews",
             Self::Outages => "outages",
+            Self::Hints => "hints",
+            Self::Notes => "notes",
         }
     }
 }
@@ -87,25 +93,39 @@ impl Write {
     }
 
     pub fn outage(pool: &PoolName, outage: Option<&Outage>) -> Self {
-        Self { table: Table::Outages, key: pool.to_string(), value: outage.map(encode) }
+        Self::record(Table::Outages, pool.as_str(), outage)
+    }
+
+    pub(crate) fn record(table: Table, key: &str, record: Option<&impl Serialize>) -> Self {
+        Self { table, key: key.to_owned(), value: record.map(encode) }
     }
 }
 
 impl dyn Store {
+    pub(crate) async fn record<T: DeserializeOwned>(&self, table: Table, key: &str) -> anyhow::Result<Option<T>> {
+        self.get(table, key).await?.map(|bytes| decode(key, &bytes)).transpose()
+    }
+
+    pub(crate) async fn records<T: DeserializeOwned>(&self, table: Table) -> anyhow::Result<Vec<(String, T)>> {
+        self.all(table)
+            .await?
+            .into_iter()
+            .map(|(key, bytes)| decode(&key, &bytes).map(|record| (key, record)))
+            .collect()
+    }
+
     pub async fn review(&self, id: &ReviewId) -> anyhow::Result<Option<Review>> {
-        for table in [Table::OpenReviews, Table::ClosedReviews] {
-            if let Some(bytes) = self.get(table, id.as_str()).await? {
-                return decode(id.as_str(), &bytes).map(Some);
-            }
+        match self.record(Table::OpenReviews, id.as_str()).await? {
+            None => self.record(Table::ClosedReviews, id.as_str()).await,
+            open => Ok(open),
         }
-        Ok(None)
     }
 
     pub async fn reviews(&self, table: Table) -> anyhow::Result<Vec<Review>> {
-        self.all(table).await?.iter().map(|(key, bytes)| decode(key, bytes)).collect()
+        Ok(self.records(table).await?.into_iter().map(|(_, review)| review).collect())
     }
 
     pub async fn outages(&self) -> anyhow::Result<Vec<(PoolName, Outage)>> {
-        self.all(Table::Outages).await?.iter().map(|(key, bytes)| Ok((key.parse()?, decode(key, bytes)?))).collect()
+        self.records(Table::Outages).await?.into_iter().map(|(pool, outage)| Ok((pool.parse()?, outage))).collect()
     }
 }

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use super::{Fenced, Store, Table, Write};
 
 const DEADLINE: Duration = Duration::from_secs(5);
-const TABLES: [Table; 3] = [Table::OpenReviews, Table::ClosedReviews, Table::Outages];
+const TABLES: [Table; 5] = [Table::OpenReviews, Table::ClosedReviews, Table::Outages, Table::Hints, Table::Notes];
 
 /// What the promises need of Redis.
 const DURABLE: [(&str, &str); 3] =

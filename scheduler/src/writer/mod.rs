@@ -12,7 +12,7 @@ use std::{
 use brake1_common::{
     ids::ReviewId,
     link::{Inbound, Outbound, Receipt, SchedulerLink, beat_interval},
-    wire::{Reply, ToScheduler},
+    wire::{Claim, Grant, Reply, ToScheduler, ToWorker},
 };
 use jiff::Timestamp;
 use tokio::{
@@ -24,10 +24,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::requests::Waiting;
 use crate::{
-    handle::{Handle, Health, Request},
+    handle::{ChangedPulls, Handle, Health, Request},
     metrics,
     planner::Planner,
-    rules::{Action, Changes, Gate, Position, Seen, Subject, Trial},
+    rules::{Action, Changes, Gate, News, Position, Seen, Subject, Trial},
     store::{Fenced, Store, Table, Write},
 };
 
@@ -44,7 +44,7 @@ pub enum Scope {
     /// All of them. The worker is in this process, so the jobs of the last one died with it.
     Server,
     /// The one that a command has asked for, with the worker in this process.
-    Review { subject: Subject, position: Position, trial: Trial },
+    Review { subject: Subject, position: Box<Position>, trial: Trial },
 }
 
 pub struct Writer {
@@ -54,7 +54,10 @@ pub struct Writer {
     link: SchedulerLink,
     requests: mpsc::Receiver<Request>,
     health: watch::Sender<Health>,
-    looks: JoinSet<(ReviewId, Seen)>,
+    looks: JoinSet<(ReviewId, (Seen, News))>,
+    /// Grants that wait for a credential.
+    grants: JoinSet<()>,
+    changed_pulls: Arc<ChangedPulls>,
     look_places: Arc<Semaphore>,
     repository_places: HashMap<String, Arc<Semaphore>>,
     waiting: Waiting,
@@ -82,15 +85,21 @@ impl Writer {
             gate.interrupt_running_jobs(now);
         }
         if let Scope::Review { subject, position, trial } = scope {
-            gate.request(subject, position, trial, now);
+            gate.request(subject, *position, trial, now);
         }
         metrics::describe();
 
         let (to_requests, requests) = mpsc::channel(BATCH);
         let health = watch::Sender::default();
-        let handle = Handle { requests: to_requests, health: health.subscribe(), planner: planner.clone() };
+        let changed_pulls = Arc::<ChangedPulls>::default();
+        let handle = Handle {
+            requests: to_requests,
+            health: health.subscribe(),
+            planner: planner.clone(),
+            changed_pulls: changed_pulls.clone(),
+        };
         let look_places = Arc::new(Semaphore::new(LOOKS_AT_ONCE));
-        let (looks, repository_places, waiting, receipts, stored, hasher) = Default::default();
+        let (looks, grants, repository_places, waiting, receipts, stored, hasher) = Default::default();
         let writer = Self {
             gate,
             store,
@@ -99,6 +108,8 @@ impl Writer {
             requests,
             health,
             looks,
+            grants,
+            changed_pulls,
             look_places,
             repository_places,
             waiting,
@@ -126,6 +137,7 @@ impl Writer {
                 1.. = self.link.inbox.recv_many(&mut inbox, BATCH) => {}
                 1.. = self.requests.recv_many(&mut requests, BATCH) => {}
                 Some(looked) = self.looks.join_next() => self.looked(looked?),
+                Some(sent) = self.grants.join_next() => sent?,
                 _ = echoes.tick() => self.send(Outbound::Echo(ToScheduler::Echo { sent_at: Timestamp::now() })),
                 () = tokio::time::sleep(until_deadline.unwrap_or_default().unsigned_abs()), if until_deadline.is_some() => {}
             }
@@ -147,6 +159,7 @@ impl Writer {
                 receipt.acknowledge().await;
             }
             self.answer(&changes);
+            self.tell_of_pulls(&changes).await;
             for id in changes.reviews {
                 if self.gate.release(&id) {
                     self.stored.remove(&id);
@@ -155,8 +168,8 @@ impl Writer {
         }
     }
 
-    fn looked(&mut self, (id, seen): (ReviewId, Seen)) {
-        self.gate.looked(&id, seen, Timestamp::now());
+    fn looked(&mut self, (id, (seen, news)): (ReviewId, (Seen, News))) {
+        self.gate.looked(&id, seen, news, Timestamp::now());
     }
 
     async fn receive(&mut self, Inbound { message, receipt }: Inbound) {
@@ -179,6 +192,7 @@ impl Writer {
         if self.gate.review(id).is_none()
             && let Some(review) = self.store.review(id).await?
         {
+            self.stored.insert(id.clone(), self.hasher.hash_one(&Write::review(&review)[0].value));
             self.gate.restore(review, Timestamp::now());
         }
         Ok(())
@@ -225,14 +239,43 @@ impl Writer {
                 });
             }
             Action::Publish { pool, job } => self.send(Outbound::Job { pool, job }),
-            Action::Reply(message) => {
-                if let Reply::Grant(grant) = &message.reply {
-                    metrics::start_at_zero(grant);
-                }
-                self.send(Outbound::Reply(message));
-            }
+            Action::Reply(ToWorker { claim, reply: Reply::Grant(grant) }) => self.grant(claim, grant),
+            Action::Reply(message) => self.send(Outbound::Reply(message)),
             Action::Charge(charge) => metrics::charge(&charge),
             Action::CountStop { pool, cause } => metrics::count_stop(&pool, cause),
+        }
+    }
+
+    /// A credential is added on the way out, so that the rules and the store never hold one.
+    fn grant(&mut self, claim: Claim, grant: Arc<Grant>) {
+        metrics::start_at_zero(&grant);
+        let subject = self.gate.review(&claim.job.review).map(|review| review.subject().clone());
+        let Some(subject) = subject.filter(|subject| subject.pull.is_some()) else {
+            return self.send(Outbound::Reply(ToWorker { claim, reply: Reply::Grant(grant) }));
+        };
+        let (planner, outbox) = (self.planner.clone(), self.link.outbox.clone());
+        self.grants.spawn(async move {
+            match planner.forge().workers_credential(&subject).await {
+                Ok(credential) => {
+                    let reply = Reply::Grant(Arc::new(Grant { credential, ..Arc::unwrap_or_clone(grant) }));
+                    outbox.try_send(Outbound::Reply(ToWorker { claim, reply })).ok();
+                }
+                Err(error) => {
+                    tracing::warn!("no credential for {} yet, so its worker will ask again: {error:#}", claim.job)
+                }
+            }
+        });
+    }
+
+    async fn tell_of_pulls(&self, changes: &Changes) {
+        // Posting about a closed review recalls it, which must not count as a change of it.
+        let is_pull = |id: &&ReviewId| {
+            self.gate.review(id).is_some_and(|review| review.subject().pull.is_some() && !review.is_at_rest())
+        };
+        let pulls: Vec<_> = changes.reviews.iter().filter(is_pull).cloned().collect();
+        if !pulls.is_empty() {
+            self.changed_pulls.ids.lock().await.extend(pulls);
+            self.changed_pulls.woken.notify_one();
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
 pub(super) struct Waiting {
     for_look: Vec<ForLook>,
     for_commit: Vec<(ReviewId, Answer<Status>)>,
+    calls: Vec<Answer<()>>,
     for_change: Vec<ForChange>,
     lists: Vec<(Vec<Status>, Answer<Vec<Status>>)>,
 }
@@ -42,12 +43,17 @@ impl Writer {
         match request {
             Request::Open { subject, position, trial, answer } => {
                 let Some(answer) = self.recall_for(&subject.review_id(), answer).await else { return };
-                let id = self.gate.request(subject, position, trial, Timestamp::now());
+                let id = self.gate.request(subject, *position, trial, Timestamp::now());
                 self.wait_for_look(id, None, answer);
             }
-            Request::Get { id, answer } => {
-                if let Some(answer) = self.recall_for(&id, answer).await {
-                    answer.send(Ok(self.gate.review(&id).cloned().map(Box::new))).ok();
+            Request::Call { recalled, call, answer } => {
+                let answer = match &recalled {
+                    Some(id) => self.recall_for(id, answer).await,
+                    None => Some(answer),
+                };
+                if let Some(answer) = answer {
+                    call(&mut self.gate, Timestamp::now());
+                    self.waiting.calls.push(answer);
                 }
             }
             Request::Refresh { id, made, answer } => {
@@ -112,6 +118,7 @@ impl Writer {
         for (id, answer) in self.waiting.for_commit.drain(..) {
             answer.send(status(&id)).ok();
         }
+        self.waiting.calls.drain(..).for_each(|answer| drop(answer.send(Ok(()))));
         for (closed, answer) in self.waiting.lists.drain(..) {
             answer.send(Ok([gate.statuses(now), closed].concat())).ok();
         }

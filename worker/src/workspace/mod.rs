@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use brake1_common::{
-    git::{Git, Mirrors, Patch},
+    git::{Credential, Git, Mirrors, Patch},
     ids::ReviewId,
     instrument::{AttachedContent, Attachment},
     wire::{Grant, Task},
@@ -24,7 +24,8 @@ use self::checkouts::{Checkout, Checkouts};
 pub enum Source {
     /// The user's own repository, which is only read.
     Local(Git),
-    Remote(Arc<Mirrors>),
+    /// With the worker's own credential, if it has one, and what the URLs that it is for start with.
+    Remote(Arc<Mirrors>, Option<(String, Credential)>),
 }
 
 pub struct Workspace {
@@ -72,7 +73,11 @@ impl Workspace {
 
         let git = match &self.source {
             Source::Local(git) => git.clone(),
-            Source::Remote(mirrors) => mirrors.holding(&grant.repo, &[&grant.baseline.head]).await?,
+            Source::Remote(mirrors, own) => {
+                let own =
+                    own.as_ref().filter(|(start, _)| grant.repo.starts_with(start)).map(|(_, credential)| credential);
+                mirrors.holding(&grant.repo, grant.credential.as_ref().or(own), &[&grant.baseline.head]).await?
+            }
         };
         let checkout = self.checkouts.of(&grant.repo, review, &git, &grant.baseline.head).await?;
         if !may_write {

@@ -1,0 +1,96 @@
+//! A scheduler with all that faces outward: the API, the metrics and GitHub.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Context as _;
+use axum::Router;
+use brake1_common::{git::Mirrors, link::SchedulerLink, telemetry::Metrics};
+use brake1_scheduler::{
+    api::{self, Tokens},
+    config::{Config, secret_in},
+    forge::{RemoteRepos, ServerForges},
+    github::{GitHub, Intake, Publisher},
+    planner::Planner,
+    store::Store,
+    writer::{Scope, Writer},
+};
+use futures_util::future::OptionFuture;
+use secrecy::SecretString;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+pub async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change {key}"))?;
+    tracing::info!("{what} on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
+
+/// Set up early, so that a bad address, token or key is told before anything runs.
+pub struct Front {
+    planner: Planner,
+    github: Option<Arc<GitHub>>,
+    webhook_secret: Option<SecretString>,
+    tokens: Tokens,
+    api: TcpListener,
+    metrics: (TcpListener, Metrics),
+}
+
+impl Front {
+    pub async fn bind(config: &Config, mirrors: Arc<Mirrors>, metrics: Metrics) -> anyhow::Result<Self> {
+        let scheduler = &config.scheduler;
+        if scheduler.repos.is_empty() || (scheduler.tokens.is_empty() && config.github.is_none()) {
+            tracing::warn!(
+                "nothing can be reviewed until [scheduler] has `repos`, and there are `tokens` or a [github]"
+            );
+        }
+        for (name, pool) in config.settings.pools.iter().filter(|(_, pool)| pool.price_is_assumed) {
+            let model = &pool.model;
+            tracing::warn!(
+                "{model} has no known price, so `{name}` is billed as the dearest of its class; set `price`"
+            );
+        }
+        let connect = |github| GitHub::new(github, Some(scheduler.repos.clone()), mirrors.clone()).map(Arc::new);
+        let github = config.github.clone().map(connect).transpose()?;
+        let webhook_secret = config.github.as_ref().and_then(|github| github.webhook_secret_env.as_deref());
+        let forges = ServerForges { plain: RemoteRepos::new(scheduler, mirrors), github: github.clone() };
+        Ok(Self {
+            planner: Planner::new(config.clone(), Arc::new(forges), None)?,
+            github,
+            webhook_secret: webhook_secret.map(secret_in).transpose().context("the webhook has no secret")?,
+            tokens: Tokens::from_env(&scheduler.tokens)?,
+            api: bind(scheduler.listen, "API", "`listen` under [scheduler]").await?,
+            metrics: (bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?, metrics),
+        })
+    }
+
+    /// Ends with the first of its parts that does.
+    pub async fn run(
+        self,
+        store: Arc<dyn Store>,
+        link: SchedulerLink,
+        scope: Scope,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (writer, handle) = Writer::load(Arc::new(self.planner), store.clone(), link, scope).await?;
+        let (mut parts, mut routes) = (JoinSet::new(), api::routes(handle.clone(), self.tokens));
+        parts.spawn(writer.run(stop));
+        let mut follow_github = OptionFuture::from(None);
+        if let Some(github) = self.github {
+            let publisher = Publisher::new(github.clone(), handle.clone(), store.clone());
+            let (intake, take_hints) = Intake::start(github, handle, publisher.clone(), store);
+            routes = routes.merge(self.webhook_secret.map(|secret| intake.webhook(secret)).unwrap_or_default());
+            follow_github = Some(take_hints).into();
+            parts.spawn(async move { publisher.run().await });
+        }
+        let serve = async |listener, routes: Router| Ok(axum::serve(listener, routes).await?);
+        let (metrics_listener, metrics) = self.metrics;
+        parts.spawn(serve(self.api, routes));
+        parts.spawn(serve(metrics_listener, metrics.routes()));
+        tokio::select! {
+            Some(ended) = parts.join_next() => ended?,
+            Some(ended) = follow_github => ended,
+            () = metrics.upkeep() => Ok(()),
+        }
+    }
+}

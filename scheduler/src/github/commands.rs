@@ -1,0 +1,199 @@
+//! Finds `/brake1` commands in a comment: whole lines, outside quotes, code and HTML. Prose is never a ruling.
+
+use brake1_common::{
+    ids::{FindingId, InvalidId},
+    text,
+};
+use pulldown_cmark::{Event, Parser, Tag};
+
+use crate::rules::{Move, Order, Refusal};
+
+pub const PREFIX: &str = "/brake1";
+const MAX_COMMANDS: usize = 200;
+
+pub fn parse(comment: &str) -> Vec<Result<Order, Refusal>> {
+    let mut commands: Vec<String> = Vec::new();
+    let mut is_open = false;
+    for line in own_lines(comment) {
+        let after_prefix = line.and_then(|line| {
+            let (prefix, rest) = line.split_at_checked(PREFIX.len())?;
+            (prefix.eq_ignore_ascii_case(PREFIX) && !rest.starts_with(|c: char| !c.is_whitespace())).then_some(rest)
+        });
+        match (after_prefix, line, commands.last_mut()) {
+            (Some(command), ..) => {
+                commands.push(command.to_owned());
+                is_open = true;
+            }
+            // A reason runs on to the end of its paragraph.
+            (None, Some(line), Some(command)) if is_open && !line.is_empty() => command.extend(["\n", line]),
+            _ => is_open = false,
+        }
+    }
+    if commands.len() > MAX_COMMANDS {
+        return vec![Err(Refusal::NotNow(format!("a comment may hold {MAX_COMMANDS} commands; split this one")))];
+    }
+    commands.iter().map(|command| order(command)).collect()
+}
+
+/// Each line, trimmed, or None where it starts in text that is only being shown.
+fn own_lines(comment: &str) -> impl Iterator<Item = Option<&str>> {
+    let mut is_shown = vec![false; comment.len()];
+    let mut marked_to = 0;
+    for (event, range) in Parser::new(comment).into_offset_iter() {
+        let shows = matches!(
+            event,
+            Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_) | Tag::HtmlBlock)
+                | Event::Code(_)
+                | Event::InlineHtml(_)
+        );
+        if shows && range.end > marked_to {
+            is_shown[range.start.max(marked_to)..range.end].fill(true);
+            marked_to = range.end;
+        }
+    }
+    let mut offset = 0;
+    comment.split_inclusive('\n').map(move |line| {
+        let start = offset + line.len() - line.trim_start().len();
+        offset += line.len();
+        // A reason may well start a line with inline code.
+        let is_inline_code = line.trim_start().starts_with('`') && !line.trim_start().starts_with("```");
+        (is_inline_code || !is_shown.get(start).is_some_and(|shown| *shown)).then(|| line.trim())
+    })
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || ",;、，".contains(c)
+}
+
+/// The first word, and what follows it.
+fn word(text: &str) -> (&str, &str) {
+    let text = text.trim_start_matches(|c| is_separator(c) && c != '\n');
+    text.split_at(text.find(|c| is_separator(c) || ":.：。".contains(c)).unwrap_or(text.len()))
+}
+
+fn order(command: &str) -> Result<Order, Refusal> {
+    let (verb, rest) = word(command);
+    let made = match verb.to_lowercase().as_str() {
+        "review" => return Ok(Order::Review),
+        "accept" if word(rest).0.eq_ignore_ascii_case("all") => {
+            // "all but F2" must not accept F2.
+            if word(rest).1.lines().next().is_some_and(|more| more.split(|c: char| !c.is_alphanumeric()).any(is_id)) {
+                return Err(Refusal::NotNow("`accept all` takes no exceptions; name each finding instead".into()));
+            }
+            Move::AcceptAll { reason: reason(word(rest).1) }
+        }
+        "accept" => findings(rest).map(|(findings, reason)| Move::Accept { findings, reason })?,
+        "reject" => {
+            findings(rest).map(|(findings, reason)| Move::Reject { findings, reason: reason.unwrap_or_default() })?
+        }
+        "distinct" => findings(rest).map(|(findings, reason)| Move::Distinct { findings, reason })?,
+        "retry" => Move::Retry { reason: reason(rest) },
+        "approve" => {
+            let (at, reason) = commit(rest);
+            Move::Approve { reason, at }
+        }
+        "override" => {
+            let (at, reason) = commit(rest);
+            Move::Override { reason: reason.unwrap_or_default(), at }
+        }
+        _ => {
+            let known = "accept, reject, review, approve, distinct, retry and override";
+            return Err(Refusal::NotNow(format!("{:?} is no command; there are {known}", text::shorten(verb, 40))));
+        }
+    };
+    Ok(Order::Move(made))
+}
+
+fn id(word: &str) -> Result<FindingId, InvalidId> {
+    word.trim_matches(['`', '*']).parse()
+}
+
+fn is_id(word: &str) -> bool {
+    id(word).is_ok()
+}
+
+fn findings(mut text: &str) -> Result<(Vec<FindingId>, Option<String>), Refusal> {
+    let mut ids = Vec::new();
+    loop {
+        let (next, rest) = word(text);
+        match id(next) {
+            Ok(id) => ids.push(id),
+            Err(_) if ["and", "&"].contains(&next) && is_id(word(rest).0) => {}
+            // A range or a slip among the ids, which must not be taken for the start of the reason.
+            Err(error) if next.starts_with(['F', 'f']) && next[1..].starts_with(|c: char| c.is_ascii_digit()) => {
+                return Err(Refusal::NotNow(format!("{error}; name each finding by itself")));
+            }
+            Err(_) => return Ok((ids, reason(text))),
+        }
+        text = rest;
+    }
+}
+
+fn commit(text: &str) -> (Option<String>, Option<String>) {
+    let (first, rest) = word(text);
+    let is_commit = (7..=64).contains(&first.len()) && first.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_commit { (Some(first.to_owned()), reason(rest)) } else { (None, reason(text)) }
+}
+
+fn reason(text: &str) -> Option<String> {
+    let text = text.trim_start_matches(|c: char| is_separator(c) || ":.：。–—".contains(c));
+    let text = text.strip_prefix("--reason").or_else(|| text.strip_prefix("- ")).unwrap_or(text).trim();
+    // The placeholder from brake1's own comment, pasted and not filled in.
+    Some(text.to_owned()).filter(|reason| !reason.is_empty() && reason != "<reason>")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(comment: &str) -> Vec<String> {
+        let describe = |order| match order {
+            Ok(Order::Review) => "review".to_owned(),
+            Ok(Order::Move(made)) => {
+                format!("{} {} {}", made.name(), text::join(made.findings(), "+"), made.reason().unwrap_or("-"))
+            }
+            Err(_) => "refused".to_owned(),
+        };
+        parse(comment).into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn commands_are_read_as_people_type_them() {
+        let comment = "Thanks!\r\n\r\n/Brake1 ACCEPT f1, F2 and `F4`.\r\n  /brake1 reject F3: it is checked\r\n`a.rs` does it\r\n\r\nBye\r\n/brake1 review";
+        assert_eq!(read(comment), ["accept F1+F2+F4 -", "reject F3 it is checked\n`a.rs` does it", "review"]);
+        assert_eq!(read("/brake1 reject F1\nF2 covers it"), ["reject F1 F2 covers it"]);
+        assert_eq!(read("/brake1\u{3000}reject F1、F2：仕様です"), ["reject F1+F2 仕様です"]);
+        assert_eq!(read("/brake1 override 1a2b3c4d urgent"), ["override  urgent"]);
+    }
+
+    #[test]
+    fn quoted_and_shown_commands_are_not_commands() {
+        for comment in [
+            "> /brake1 retry",
+            "> You wrote:\n/brake1 retry",
+            "```\n/brake1 retry\n```",
+            "~~~~\n```\n/brake1 retry",
+            "    /brake1 retry",
+            "`/brake1 retry`",
+            "Type `\n/brake1 retry` then",
+            "<!--\n\n/brake1 retry\n-->",
+            "Please run /brake1 retry",
+            "/brake1retry",
+        ] {
+            assert_eq!(read(comment), [""; 0], "{comment}");
+        }
+    }
+
+    #[test]
+    fn what_could_be_misread_is_refused() {
+        for comment in [
+            "/brake1",
+            "/brake1 acept F1",
+            "/brake1 accept F1-F3",
+            "/brake1 accept F1 F2x",
+            "/brake1 accept all but F2",
+        ] {
+            assert_eq!(read(comment), ["refused"], "{comment}");
+        }
+    }
+}

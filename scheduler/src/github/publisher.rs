@@ -1,0 +1,283 @@
+//! Brings GitHub into line with the reviews: one check on each head, and each comment once.
+//!
+//! What should stand there is derived from a review as it is now, so states that passed meanwhile cost no write.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    convert::identity,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::http::Method;
+use brake1_common::ids::{ReviewId, Sha};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::{
+    CHECK_NAME, GitHub, Repo,
+    api::{Api, Limited},
+    ci, lock,
+    models::{CheckRun, CheckRuns, Empty, IssueComment},
+    wording::{self, Check, Gate},
+};
+use crate::{
+    handle::Handle,
+    rules::{PullId, Sheet, State},
+    store::{Store, Table, Write},
+};
+
+pub(super) const MERGE_QUEUE_REFS: &str = "gh-readonly-queue";
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_mins(5);
+
+pub struct Publisher {
+    github: Arc<GitHub>,
+    handle: Handle,
+    store: Arc<dyn Store>,
+    due: Mutex<BTreeMap<ReviewId, Due>>,
+    woken: Notify,
+    /// The commits that a merge queue has built for each review.
+    merge_groups: Mutex<HashMap<ReviewId, BTreeSet<Sha>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Due {
+    at: Timestamp,
+    failures: u32,
+}
+
+/// What stands on a commit. It is forgotten before each write, so one whose outcome is unknown leads to a look-up.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Posted {
+    digest: String,
+    lets_merge: bool,
+    /// A run that has completed cannot be opened again.
+    open_run: Option<u64>,
+}
+
+impl Publisher {
+    pub fn new(github: Arc<GitHub>, handle: Handle, store: Arc<dyn Store>) -> Arc<Self> {
+        let (due, woken, merge_groups) = Default::default();
+        Arc::new(Self { github, handle, store, due, woken, merge_groups })
+    }
+
+    /// Never ends.
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let collect = async {
+            loop {
+                self.mark(self.handle.changed_pulls().await);
+            }
+        };
+        tokio::join!(collect, self.work());
+        Ok(())
+    }
+
+    fn mark(&self, ids: impl IntoIterator<Item = ReviewId>) {
+        let mut due = lock(&self.due);
+        for id in ids {
+            due.entry(id).or_insert(Due { at: Timestamp::now(), failures: 0 });
+        }
+        self.woken.notify_one();
+    }
+
+    async fn work(&self) {
+        loop {
+            let now = Timestamp::now();
+            let mut ready: Vec<_> = lock(&self.due).iter().map(|(id, due)| (due.at, id.clone())).collect();
+            ready.sort();
+            let wait = ready.first().map_or(LONGEST_RETRY, |(at, _)| now.duration_until(now.max(*at)).unsigned_abs());
+            for (_, id) in ready.into_iter().take_while(|(at, _)| *at <= now) {
+                let failures = lock(&self.due).remove(&id).map_or(0, |due| due.failures);
+                if let Err(error) = self.try_again_or_publish(&id, failures).await {
+                    let growing = Timestamp::now() + (FIRST_RETRY * (1 << failures.min(16))).min(LONGEST_RETRY);
+                    let at = error.downcast_ref::<Limited>().map_or(growing, |limited| limited.0);
+                    tracing::warn!("cannot post for {id} yet: {error:#}");
+                    lock(&self.due).insert(id, Due { at, failures: failures + 1 });
+                }
+            }
+            tokio::time::timeout(wait, self.woken.notified()).await.ok();
+        }
+    }
+
+    /// A pass that had to wait for GitHub is not posted on what was known before the wait.
+    async fn try_again_or_publish(&self, id: &ReviewId, failures: u32) -> anyhow::Result<()> {
+        if failures > 0 && self.sheets(id).await?.first().is_some_and(|sheet| sheet.status.state.lets_merge()) {
+            self.handle.status(id).await?;
+        }
+        self.publish(id).await
+    }
+
+    /// The review's own, and then those of the other open pull requests with its head.
+    async fn sheets(&self, id: &ReviewId) -> anyhow::Result<Vec<Sheet>> {
+        let id = id.clone();
+        let sheets = self.handle.on_gate(Some(id.clone()), move |gate, now| {
+            let own = gate.sheet(&id, now)?;
+            let others = gate.sharing_head(own.pull_id.repo, &own.status.head).into_iter().filter(|other| *other != id);
+            Some([own].into_iter().chain(others.filter_map(|other| gate.sheet(&other, now))).collect())
+        });
+        Ok(sheets.await?.unwrap_or_default())
+    }
+
+    /// Posts all that is missing for one review.
+    pub async fn publish(&self, id: &ReviewId) -> anyhow::Result<()> {
+        let mut sheets = self.sheets(id).await?;
+        let Some(own) = sheets.first().cloned() else { return Ok(()) };
+        let repo = self.github.repo(own.pull_id.repo, &own.pull.repo_name).await?;
+        let api = self.github.api(repo.installation)?;
+        sheets.retain(|sheet| sheet.status.state != State::Closed);
+        sheets.sort_by_key(|sheet| sheet.pull_id.number);
+        if own.status.state == State::Closed {
+            lock(&self.merge_groups).remove(id);
+        }
+        // The check goes first, since it is what keeps a change out. Its failure does not hold the comments back.
+        let checked = self.post_checks(&api, &repo, &own, &sheets).await;
+        if own.status.state != State::Closed {
+            self.post_comments(&api, &repo, &own).await?;
+        }
+        checked
+    }
+
+    async fn post_checks(&self, api: &Api, repo: &Repo, own: &Sheet, sharing: &[Sheet]) -> anyhow::Result<()> {
+        self.post_check(api, repo, &own.status.head, sharing).await?;
+        let groups = lock(&self.merge_groups).get(&own.status.id).cloned().unwrap_or_default();
+        for commit in groups {
+            let (id, head) = (repo.id, commit.clone());
+            // A commit that is some pull request's head has that one's result and no other.
+            if self.handle.on_gate(None, move |gate, _| gate.sharing_head(id, &head).is_empty()).await? {
+                self.post_check(api, repo, &commit, std::slice::from_ref(own)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn post_check(&self, api: &Api, repo: &Repo, commit: &Sha, sheets: &[Sheet]) -> anyhow::Result<()> {
+        let Some(check) = wording::check(sheets) else { return Ok(()) };
+        let (key, digest, lets_merge) =
+            (check_key(repo.id, commit), check.digest(self.github.app_id().is_some()), check.gate.lets_merge());
+        let noted = self.store.record::<Posted>(Table::Notes, &key).await?;
+        let withdraws = noted.as_ref().is_some_and(|noted| noted.lets_merge) && !lets_merge;
+        if noted.as_ref().is_some_and(|noted| noted.digest == digest)
+            || (sheets.iter().any(|sheet| sheet.is_in_transit) && !withdraws)
+        {
+            return Ok(());
+        }
+        let mut posted = match noted {
+            Some(noted) => noted,
+            None => self.look_up_check(api, repo, commit).await?,
+        };
+        if posted.digest != digest {
+            self.store.commit(&[Write::record(Table::Notes, &key, None::<&Posted>)]).await?;
+            posted.open_run = self.write_check(api, repo, commit, &check, posted.open_run).await?;
+        }
+        self.store.commit(&[Write::record(Table::Notes, &key, Some(&Posted { digest, lets_merge, ..posted }))]).await
+    }
+
+    async fn look_up_check(&self, api: &Api, repo: &Repo, commit: &Sha) -> anyhow::Result<Posted> {
+        let Some(app_id) = self.github.app_id() else {
+            let own = ci::statuses(api, &repo.name, commit)
+                .await?
+                .into_iter()
+                .find(|status| status.context.eq_ignore_ascii_case(CHECK_NAME));
+            let digest =
+                own.map(|status| wording::status_digest(&status.state, &status.description.unwrap_or_default()));
+            return Ok(Posted { digest: digest.unwrap_or_default(), ..Posted::default() });
+        };
+        let route = format!("/repos/{}/commits/{commit}/check-runs?check_name={CHECK_NAME}&app_id={app_id}", repo.name);
+        let latest = api.list(&route, |page: CheckRuns| page.check_runs).await?.into_iter().max_by_key(|run| run.id);
+        Ok(latest.map_or_else(Posted::default, |run| Posted {
+            open_run: (run.status != "completed").then_some(run.id),
+            digest: run.external_id.unwrap_or_default(),
+            lets_merge: false,
+        }))
+    }
+
+    /// Returns the run, if it is left open.
+    async fn write_check(
+        &self,
+        api: &Api,
+        repo: &Repo,
+        commit: &Sha,
+        check: &Check,
+        open_run: Option<u64>,
+    ) -> anyhow::Result<Option<u64>> {
+        if self.github.app_id().is_none() {
+            let status = json!({ "context": CHECK_NAME, "state": check.gate.status_state(), "description": check.description() });
+            return api
+                .write::<Empty>(Method::POST, &format!("/repos/{}/statuses/{commit}", repo.name), &status)
+                .await
+                .map(|_| None);
+        }
+        let mut run = json!({
+            "name": CHECK_NAME, "external_id": check.digest(true), "status": "in_progress",
+            "output": { "title": check.title, "summary": check.summary },
+        });
+        if let Some(conclusion) = check.gate.conclusion() {
+            (run["status"], run["conclusion"]) = ("completed".into(), conclusion.into());
+            // Each update adds its annotations to the earlier ones, so only the last carries any.
+            run["output"]["annotations"] = check.annotations.clone().into();
+        }
+        let runs = format!("/repos/{}/check-runs", repo.name);
+        let written: CheckRun = match open_run {
+            Some(id) => api.write(Method::PATCH, &format!("{runs}/{id}"), &run).await?,
+            None => {
+                run["head_sha"] = commit.as_str().into();
+                api.write(Method::POST, &runs, &run).await?
+            }
+        };
+        Ok((check.gate == Gate::Pending).then_some(written.id))
+    }
+
+    /// Creating a comment has no idempotency key, so each says what it covers, and is looked for before it is posted.
+    async fn post_comments(&self, api: &Api, repo: &Repo, sheet: &Sheet) -> anyhow::Result<()> {
+        let key = format!("comments-{}", sheet.status.id);
+        let mut covered = self.store.record::<BTreeSet<String>>(Table::Notes, &key).await?.unwrap_or_default();
+        if wording::next_comment(sheet, &covered).is_none() {
+            return Ok(());
+        }
+        let (route, login) =
+            (format!("/repos/{}/issues/{}/comments", repo.name, sheet.pull_id.number), self.github.login().await?);
+        for comment in api.list(&route, identity::<Vec<IssueComment>>).await? {
+            if comment.user.is_some_and(|user| user.login == login) {
+                covered.extend(wording::covered_by(&comment.body).into_iter().flatten());
+            }
+        }
+        while let Some(body) = wording::next_comment(sheet, &covered) {
+            api.write::<Empty>(Method::POST, &route, &json!({ "body": body })).await?;
+            covered.extend(wording::covered_by(&body).into_iter().flatten());
+        }
+        self.store.commit(&[Write::record(Table::Notes, &key, Some(&covered))]).await
+    }
+
+    /// A merge queue waits for the check on a commit of its own, on a branch whose name tells the pull request.
+    pub(super) fn queued_to_merge(&self, repo: u64, branch: &str, commit: Sha) {
+        let name = branch.strip_prefix("refs/heads/").unwrap_or(branch).strip_prefix(MERGE_QUEUE_REFS);
+        let number = name.and_then(|name| name.rsplit_once("/pr-")?.1.split('-').next()?.parse().ok());
+        if let Some(id) = number.map(|number| PullId { repo, number }.review_id())
+            && lock(&self.merge_groups).entry(id.clone()).or_default().insert(commit)
+        {
+            self.mark([id]);
+        }
+    }
+
+    /// Re-run leaves the suite waiting for a new run.
+    pub(super) async fn post_again(&self, repo: u64, commit: Sha, mut reviews: Vec<ReviewId>) -> anyhow::Result<()> {
+        let key = check_key(repo, &commit);
+        if let Some(noted) = self.store.record::<Posted>(Table::Notes, &key).await? {
+            self.store
+                .commit(&[Write::record(Table::Notes, &key, Some(&Posted { digest: String::new(), ..noted }))])
+                .await?;
+        }
+        reviews.extend(
+            lock(&self.merge_groups).iter().filter(|(_, groups)| groups.contains(&commit)).map(|(id, _)| id.clone()),
+        );
+        self.mark(reviews);
+        Ok(())
+    }
+}
+
+fn check_key(repo: u64, commit: &Sha) -> String {
+    format!("check-{repo}-{commit}")
+}

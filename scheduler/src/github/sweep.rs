@@ -1,0 +1,108 @@
+//! Finds whatever webhooks missed, or everything where there are none. An unchanged repository costs one free request.
+
+use std::{convert::identity, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Intake, Repo,
+    api::Limited,
+    models::{GitRef, Installation, ListedPull, Repositories, Repository},
+    publisher::MERGE_QUEUE_REFS,
+};
+use crate::rules::Listed;
+
+/// A sweep takes at most half of the reads that a minute allows, so that it cannot hold up a review.
+const BURST: usize = 50;
+const BETWEEN_REPOSITORIES: Duration = Duration::from_millis(200);
+/// Failures and events can ask for a sweep early, but not for one after another.
+const SHORTEST_REST: Duration = Duration::from_secs(5);
+
+impl Intake {
+    pub(super) async fn sweep_for_ever(&self) {
+        let interval = self.github.config.sweep;
+        loop {
+            let started = Timestamp::now();
+            match self.repositories().await {
+                Ok(repos) => self.sweep(repos).await,
+                Err(error) => tracing::warn!("cannot list GitHub's repositories: {error:#}"),
+            }
+            tracing::debug!("swept in {:#}", started.duration_until(Timestamp::now()));
+            let rest = SHORTEST_REST.min(interval);
+            tokio::time::sleep(rest).await;
+            tokio::time::timeout(interval - rest, self.sweep_now.notified()).await.ok();
+        }
+    }
+
+    async fn sweep(&self, repos: Vec<(Repo, String)>) {
+        for (index, (repo, default_branch)) in repos.iter().enumerate() {
+            if index >= BURST {
+                tokio::time::sleep(BETWEEN_REPOSITORIES).await;
+            }
+            match self.sweep_one(repo, default_branch).await {
+                Err(error) if error.is::<Limited>() => tracing::debug!("not sweeping {}: {error:#}", repo.name),
+                Err(error) => tracing::warn!("cannot sweep {}: {error:#}", repo.name),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Those that the operator allows, each with its default branch.
+    async fn repositories(&self) -> anyhow::Result<Vec<(Repo, String)>> {
+        let github = &self.github;
+        let mut found: Vec<(Repository, Option<u64>)> = Vec::new();
+        if github.app_id().is_none() {
+            found.extend(
+                github
+                    .root
+                    .list("/user/repos", identity::<Vec<Repository>>)
+                    .await?
+                    .into_iter()
+                    .map(|repo| (repo, None)),
+            );
+        } else {
+            for Installation { id } in github.root.list("/app/installations", identity::<Vec<Installation>>).await? {
+                match github
+                    .api(Some(id))?
+                    .list("/installation/repositories", |page: Repositories| page.repositories)
+                    .await
+                {
+                    Ok(repos) => found.extend(repos.into_iter().map(|repo| (repo, Some(id)))),
+                    // One that is suspended must not keep the others from being swept.
+                    Err(error) => tracing::warn!("cannot list the repositories of installation {id}: {error:#}"),
+                }
+            }
+        }
+        found.retain(|(repo, _)| !repo.archived && github.may_read(&repo.full_name));
+        let repos = found.into_iter().map(|(repo, installation)| {
+            (Repo { id: repo.id, name: repo.full_name, installation }, repo.default_branch)
+        });
+        Ok(repos.inspect(|(repo, _)| github.remember(repo.clone())).collect())
+    }
+
+    async fn sweep_one(&self, repo: &Repo, default_branch: &str) -> anyhow::Result<()> {
+        let api = self.github.api(repo.installation)?;
+        let pulls = api
+            .list(&format!("/repos/{}/pulls?state=open&direction=asc", repo.name), identity::<Vec<ListedPull>>)
+            .await?;
+        let gated = pulls.into_iter().filter(|pull| self.github.gates(&pull.base.name, default_branch));
+        let listed: Vec<_> = gated
+            .map(|pull| Listed { number: pull.number, head: pull.head.sha, updated_at: pull.updated_at })
+            .collect();
+        let id = repo.id;
+        let (unknown, may_merge) = self.handle.on_gate(None, move |gate, now| gate.reconcile(id, &listed, now)).await?;
+        for number in unknown {
+            match self.look_at(repo, number).await {
+                Err(error) if error.is::<Limited>() => return Err(error),
+                Err(error) => tracing::warn!("cannot open the review of {}#{number}: {error:#}", repo.name),
+                Ok(()) => {}
+            }
+        }
+        if may_merge {
+            let queued: Vec<GitRef> =
+                api.get(&format!("/repos/{}/git/matching-refs/heads/{MERGE_QUEUE_REFS}", repo.name)).await?;
+            queued.into_iter().for_each(|group| self.publisher.queued_to_merge(id, &group.name, group.object.sha));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! What can happen to a pull request.
+
+use brake1_testing::{Auth, Mode, OnGitHub, Reply, wait_until};
+use serde_json::json;
+
+use super::{hub, one_finding_at_first, with_a_finding};
+
+#[test]
+fn draft_spends_nothing_until_it_is_marked_ready() {
+    let hub = hub();
+    hub.open(|pull| pull.draft = true);
+    hub.wait_for_check("pending", "draft");
+    assert!(hub.world.model.jobs().is_empty());
+    hub.edit(1, "ready_for_review", |pull| pull.draft = false);
+    hub.wait_for_check("success", "");
+    assert_eq!(hub.world.model.jobs().len(), 3);
+}
+
+#[test]
+fn passed_head_that_is_force_pushed_away_is_pending_again() {
+    let hub = hub();
+    hub.open(|_| {});
+    hub.wait_for_check("success", "");
+    hub.world.model.script(|_| Reply::Hold);
+    hub.world.repo.git(&["reset", "--quiet", "--hard", "main"]);
+    hub.push(1, "rewritten\n");
+    hub.wait_for_check("pending", "Evaluating");
+}
+
+#[test]
+fn only_listed_authors_are_reviewed() {
+    let hub = hub();
+    hub.set_policy("authors = ['@Agent']");
+    hub.open(|pull| (pull.author, pull.branch) = ("lead".into(), "by-hand".into()));
+    hub.wait_for_check("success", "Skipped");
+    hub.world.repo.push("b.txt", "by an agent");
+    hub.open(|_| {});
+    hub.wait_for_check("success", "Passed");
+    assert_eq!(hub.world.model.jobs().len(), 3);
+}
+
+#[test]
+fn advisory_mode_never_blocks() {
+    for (auth, result) in [(Auth::App, "neutral"), (Auth::Token, "success")] {
+        let hub = OnGitHub::new(Mode::Serve, auth);
+        hub.set_policy("mode = 'advisory'");
+        hub.world.model.script(one_finding_at_first);
+        hub.open(|_| {});
+        hub.wait_for_check(result, "Advisory. Needs the author");
+        hub.wait_for_comments(1);
+        let state = hub.github.state();
+        assert!(
+            state.check_runs.iter().all(|run| run["conclusion"] == "neutral")
+                && state.statuses.iter().all(|status| status["state"] == "success")
+        );
+    }
+}
+
+#[test]
+fn only_gated_branches_get_the_check_and_retargeting_earns_it_anew() {
+    let hub =
+        OnGitHub::with(Mode::Serve, Auth::App, "sweep = '1h'\nsettle = '0s'\nbranches = ['main', 'release/*']", |_| {});
+    hub.set_policy("mode = 'off'");
+    ["refs/heads/mine", "refs/heads/release/1"].into_iter().for_each(|branch| hub.push_ref("main", branch));
+    hub.set_policy("");
+    hub.world.model.script(|_| Reply::Hold);
+    hub.open(|pull| pull.base = "mine".into());
+    hub.world.run(&["review", "acme/app#1"]).fails_with(&["does not gate"]);
+    assert_eq!(hub.check(&hub.world.repo.head()), None);
+    hub.edit(1, "edited", |pull| pull.base = "release/1".into());
+    hub.wait_for_check("success", "Skipped");
+    hub.edit(1, "edited", |pull| pull.base = "main".into());
+    hub.wait_for_check("pending", "Evaluating");
+}
+
+#[test]
+fn closing_cancels_the_round_and_reopening_keeps_the_history() {
+    let hub = hub();
+    hub.world.model.script(|job| if job.round == 1 { Reply::Hold } else { job.clean() });
+    hub.open(|_| {});
+    hub.world.model.wait_until_holding(3);
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    hub.world.model.wait_until_holding(0);
+    hub.edit(1, "reopened", |pull| pull.is_open = true);
+    hub.wait_for_check("success", "round 2");
+}
+
+#[test]
+fn new_pull_request_from_an_unmerged_branch_inherits_its_findings_and_spend() {
+    let hub = with_a_finding(hub());
+    let spent = hub.world.run(&["status", "acme/app#1"]).json(1)["usage"].clone();
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    hub.world.repo.push("a.txt", "a fresh start\n");
+    hub.open(|_| {});
+    hub.wait_for_check("failure", "1 finding needs a ruling");
+    assert!(hub.wait_for_comments(2)[1].contains("Three is a crowd."));
+    assert_eq!(hub.world.run(&["status", "acme/app#2"]).json(1)["usage"], spent);
+
+    hub.edit(2, "closed", |pull| (pull.is_open, pull.is_merged) = (false, true));
+    hub.world.model.script(|job| job.clean());
+    hub.world.repo.push("a.txt", "the next piece of work\n");
+    hub.open(|_| {});
+    hub.wait_for_check("success", "round 1");
+}
+
+#[test]
+fn shared_head_succeeds_only_when_all_have_passed() {
+    let hub = hub();
+    hub.open(|_| {});
+    hub.wait_for_check("success", "");
+    hub.world.model.script(one_finding_at_first);
+    hub.open(|pull| pull.branch = "twin".into());
+    hub.wait_for_check("failure", "Pull request 2: Needs the author");
+    hub.edit(2, "closed", |pull| pull.is_open = false);
+    hub.wait_for_check("success", "");
+}
+
+#[test]
+fn renamed_repository_keeps_its_reviews() {
+    let hub = with_a_finding(hub());
+    hub.github.state().names.push("acme/renamed".into());
+    hub.hold_webhooks();
+    hub.comment(1, "agent", "/brake1 reject F1 We need three.");
+    // Nothing has told brake1 of the new name.
+    let id = hub.world.run(&["list"]).json(0)[0]["id"].clone();
+    assert_eq!(
+        hub.world.run(&["status", "--wait", "--review", id.as_str().unwrap()]).json(0)["pull"],
+        "acme/renamed#1"
+    );
+    hub.wait_for_check("success", "round 2");
+}
+
+#[test]
+fn merge_queue_commit_gets_its_pull_requests_result() {
+    for (sweep, by_webhook) in [("1h", true), ("1s", false)] {
+        let hub = OnGitHub::with(Mode::Serve, Auth::App, &format!("sweep = '{sweep}'\nsettle = '0s'"), |_| {});
+        hub.open(|_| {});
+        hub.wait_for_check("success", "");
+        let (queued, branch) = (hub.world.repo.commit("Merge"), "refs/heads/gh-readonly-queue/main/pr-1-0a1b");
+        hub.push_ref("HEAD", branch);
+        if by_webhook {
+            hub.deliver(
+                "merge_group",
+                json!({ "action": "checks_requested", "merge_group": { "head_sha": queued, "head_ref": branch } }),
+            );
+        }
+        hub.wait_for_check("success", "round 1");
+        assert_eq!(hub.world.model.jobs().len(), 3);
+    }
+}
+
+#[test]
+fn rerun_button_posts_the_result_again_and_buys_nothing() {
+    let hub = with_a_finding(hub());
+    let runs = || hub.github.state().check_runs.len();
+    let before = runs();
+    hub.deliver(
+        "check_run",
+        json!({ "action": "rerequested", "check_run": { "name": "brake1", "head_sha": hub.world.repo.head() } }),
+    );
+    wait_until("there is a new run", || runs() > before);
+    hub.wait_for_check("failure", "1 finding needs a ruling");
+    assert_eq!((hub.world.model.jobs().len(), hub.comments().len()), (3, 1));
+}
+
+#[test]
+fn intent_is_frozen_for_a_round() {
+    let hub = hub();
+    hub.world.model.script(|job| if job.slot == 1 { Reply::Hold } else { job.clean() });
+    hub.open(|pull| pull.body = "At first.".into());
+    hub.world.model.wait_until_holding(1);
+    hub.edit(1, "edited", |pull| pull.body = "Edited.".into());
+    hub.world.model.script(|job| if job.attempt == 1 && job.slot == 1 { Reply::stop("crash") } else { job.clean() });
+    hub.wait_for_check("success", "round 1");
+    assert_eq!(hub.world.model.jobs().iter().filter(|job| job.prompt.contains("At first.")).count(), 4);
+}
+
+#[test]
+fn provider_that_wants_payment_leaves_the_check_pending_and_names_the_quota() {
+    let hub = hub();
+    hub.world.model.script(|_| Reply::turn_away("spend_limit", Some(3600.0)));
+    hub.open(|_| {});
+    hub.wait_for_check("pending", "spend limit");
+    assert!(hub.comments().is_empty());
+}
+
+#[test]
+fn invalid_policy_leaves_the_check_pending_and_says_where() {
+    let hub = hub();
+    hub.set_policy("evaluaters = 3");
+    hub.open(|_| {});
+    hub.wait_for_check("pending", "main:brake1.toml:1");
+    hub.set_policy("");
+    hub.comment(1, "agent", "/brake1 review");
+    hub.wait_for_check("success", "");
+}

@@ -1,0 +1,303 @@
+//! The fake's REST API, with the limits that GitHub has and its description does not state.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash as _, Hasher as _},
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Json,
+    extract::{Path, Query, State as Shared},
+    http::{HeaderMap, Method, StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
+use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+
+use super::{
+    FakeGitHub,
+    schema::Operation,
+    state::{APP_ID, Access, INSTALLATION, REPO_ID, State, now, user},
+};
+
+const HOURLY_LIMIT: usize = 5_000;
+const WRITES_A_MINUTE: usize = 80;
+
+struct Request<'a> {
+    method: &'a str,
+    query: &'a HashMap<String, String>,
+    body: &'a Value,
+    access: Access,
+}
+
+/// The route in GitHub's description and as much of the reply as matters, or a status with its message.
+type Answer = Result<(String, Value), (u16, &'static str)>;
+
+fn refusal(status: u16, message: &str) -> Response {
+    (StatusCode::from_u16(status).unwrap(), Json(json!({ "message": message }))).into_response()
+}
+
+fn access(state: &State, headers: &HeaderMap) -> Option<Access> {
+    let token = headers.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")?;
+    let as_app = || {
+        let claims: Value =
+            serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
+        (claims["iss"].to_string().trim_matches('"') == APP_ID.to_string()).then_some(Access::App)
+    };
+    state.tokens.get(token).copied().or_else(as_app)
+}
+
+pub async fn handle(
+    Shared(github): Shared<FakeGitHub>,
+    Path(path): Path<String>,
+    Query(query): Query<HashMap<String, String>>,
+    (method, uri, headers): (Method, Uri, HeaderMap),
+    body: String,
+) -> Response {
+    let mut state = github.state();
+    if state.is_down {
+        return refusal(503, "down");
+    }
+    if let Some(until) = state.limited_until.filter(|until| Instant::now() < *until) {
+        let wait = (until - Instant::now()).as_secs() + 1;
+        return ([("retry-after", wait.to_string())], refusal(403, "You have exceeded a secondary rate limit"))
+            .into_response();
+    }
+    let Some(access) = access(&state, &headers) else { return refusal(401, "Bad credentials") };
+    if let Some(old) =
+        state.names.iter().find(|name| *name != state.name() && path.starts_with(&format!("repos/{name}/")))
+    {
+        let status = if method == Method::GET { StatusCode::MOVED_PERMANENTLY } else { StatusCode::TEMPORARY_REDIRECT };
+        return (status, [("location", format!("{}{}", github.url, uri.to_string().replacen(old, state.name(), 1)))])
+            .into_response();
+    }
+
+    let is_write = method != Method::GET && !path.ends_with("access_tokens");
+    if is_write {
+        state.writes.push(Instant::now())
+    } else {
+        state.reads.push(uri.to_string())
+    }
+    let recent_writes = state.writes.iter().filter(|at| at.elapsed() < Duration::from_secs(60)).count();
+    if recent_writes > WRITES_A_MINUTE || state.charged_reads + state.writes.len() > HOURLY_LIMIT {
+        state.violations.push("a rate limit was passed".into());
+        return refusal(429, "API rate limit exceeded");
+    }
+
+    let body = serde_json::from_str(&body).unwrap_or_default();
+    let request = Request { method: method.as_str(), query: &query, body: &body, access };
+    let answered = route(&github, &mut state, &request, &path.split('/').collect::<Vec<_>>());
+    let checked = answered.map_err(|(status, message)| (status, message.to_owned())).and_then(|(route, partial)| {
+        let operation = Operation::of(request.method, &route);
+        let reply = operation.check_request(&query, &body).and_then(|()| operation.reply(&partial));
+        Ok((operation.status, reply.map_err(|fault| (422, fault))?))
+    });
+    let (status, reply) = match checked {
+        Ok(answer) => answer,
+        Err((status, message)) => {
+            state.violations.extend((status != 404).then(|| format!("{method} {path}: {message}")));
+            return refusal(status, &message);
+        }
+    };
+    if is_write && state.replies_to_lose > 0 {
+        state.replies_to_lose -= 1;
+        return refusal(502, "Server Error");
+    }
+    let mut hasher = DefaultHasher::new();
+    reply.to_string().hash(&mut hasher);
+    let etag = format!("W/\"{:x}\"", hasher.finish());
+    if headers.get("if-none-match").is_some_and(|known| *known == *etag) {
+        return StatusCode::NOT_MODIFIED.into_response();
+    }
+    state.charged_reads += usize::from(!is_write);
+    (StatusCode::from_u16(status).unwrap(), [("etag", etag)], Json(reply)).into_response()
+}
+
+impl Request<'_> {
+    fn page(&self, items: impl Iterator<Item = Value>) -> Value {
+        let number =
+            |name: &str, default| self.query.get(name).map_or(default, |value| value.parse::<usize>().unwrap());
+        let size = number("per_page", 30).min(100);
+        items.skip((number("page", 1) - 1) * size).take(size).collect()
+    }
+}
+
+fn route(github: &FakeGitHub, state: &mut State, request: &Request, path: &[&str]) -> Answer {
+    let repositories = request.page((REPO_ID..=REPO_ID + state.empty_repositories).map(|id| state.repository(id)));
+    let (route, reply) = match (request.access, request.method, path) {
+        (Access::App, "GET", ["app"]) => ("/app", json!({ "id": APP_ID, "slug": "brake1" })),
+        (Access::App, "GET", ["app", "installations"]) => {
+            ("/app/installations", request.page([json!({ "id": INSTALLATION })].into_iter()))
+        }
+        (Access::App, "GET", ["repos", _, _, "installation"]) => {
+            ("/repos/{owner}/{repo}/installation", json!({ "id": INSTALLATION }))
+        }
+        (Access::App, "POST", ["app", "installations", _, "access_tokens"]) => {
+            let is_narrow =
+                *request.body == json!({ "repository_ids": [REPO_ID], "permissions": { "contents": "read" } });
+            let token = format!("ghs_{APP_ID}_{}", uuid::Uuid::new_v4());
+            state
+                .tokens
+                .insert(token.clone(), if is_narrow { Access::ReadOneRepository } else { Access::Installation });
+            let expires_at = format!("{:.0}", jiff::Timestamp::now() + Duration::from_hours(1));
+            (
+                "/app/installations/{installation_id}/access_tokens",
+                json!({ "token": token, "expires_at": expires_at, "permissions": {} }),
+            )
+        }
+        (Access::Installation, "GET", ["installation", "repositories"]) => {
+            ("/installation/repositories", json!({ "repositories": repositories }))
+        }
+        (Access::User, "GET", ["user"]) => {
+            ("/user", json!({ "login": "gatekeeper", "type": "User", "user_view_type": "private" }))
+        }
+        (Access::User, "GET", ["user", "repos"]) => ("/user/repos", repositories),
+        (Access::Installation | Access::User, "GET", ["repos", _, name, "pulls"]) if name.starts_with("empty-") => {
+            ("/repos/{owner}/{repo}/pulls", json!([]))
+        }
+        (Access::Installation | Access::User, _, ["repos", owner, name, rest @ ..]) => {
+            if format!("{owner}/{name}") != state.name() {
+                return Err((404, "Not Found"));
+            }
+            let (route, reply) = if request.method == "GET" {
+                read(github, state, request, rest)?
+            } else {
+                write(state, request, rest)?
+            };
+            return Ok((format!("/repos/{{owner}}/{{repo}}/{route}"), reply));
+        }
+        _ => return Err((403, "Resource not accessible with this credential")),
+    };
+    Ok((route.to_owned(), reply))
+}
+
+fn shown_run(run: &Value) -> Value {
+    let fields = ["id", "name", "head_sha", "status", "conclusion", "completed_at", "external_id", "app"];
+    fields.map(|key| (key, run[key].clone())).into_iter().collect()
+}
+
+fn read(github: &FakeGitHub, state: &State, request: &Request, path: &[&str]) -> Answer {
+    let comments_on = |number: &str| {
+        let number: u64 = number.parse().unwrap();
+        state.comments.iter().filter(move |comment| comment.pull == number)
+    };
+    let (route, reply) = match path {
+        ["pulls"] => {
+            ("pulls", request.page(state.pulls.iter().filter(|pull| pull.is_open).map(|pull| state.listed(pull))))
+        }
+        ["pulls", number] => {
+            let mut pull = state
+                .listed(state.pulls.iter().find(|pull| pull.number.to_string() == *number).ok_or((404, "Not Found"))?);
+            pull["comments"] = comments_on(number).count().into();
+            ("pulls/{pull_number}", pull)
+        }
+        ["issues", number] => {
+            let (title, body) = state.issues.get(&number.parse().unwrap()).ok_or((404, "Not Found"))?;
+            let repository_url = format!("{}/api/v3/repos/{}", github.url, state.name());
+            (
+                "issues/{issue_number}",
+                json!({ "number": 1, "title": title, "body": body, "repository_url": repository_url }),
+            )
+        }
+        ["issues", number, "comments"] => {
+            let since = request.query.get("since").cloned().unwrap_or_default();
+            let listed =
+                comments_on(number).filter(|comment| comment.updated_at >= since).map(|comment| comment.json());
+            ("issues/{issue_number}/comments", request.page(listed))
+        }
+        ["collaborators", login, "permission"] => {
+            if login.ends_with("[bot]") {
+                return Err((404, "not a user"));
+            }
+            // On a public repository everyone can read.
+            let permission = if login.starts_with("outsider") { "read" } else { "write" };
+            ("collaborators/{username}/permission", json!({ "permission": permission }))
+        }
+        ["commits", sha, "status"] => {
+            let mut seen = Vec::new();
+            let latest = state.statuses.iter().rev().filter(|status| status["sha"] == *sha).filter(|status| {
+                seen.push(&status["context"]);
+                seen.iter().filter(|context| ***context == status["context"]).count() == 1
+            });
+            let shown = |status: &Value| {
+                ["context", "state", "description", "updated_at"]
+                    .map(|key| (key, status[key].clone()))
+                    .into_iter()
+                    .collect()
+            };
+            ("commits/{ref}/status", json!({ "state": "pending", "statuses": request.page(latest.map(shown)) }))
+        }
+        ["commits", sha, "check-runs"] => {
+            let allows = |name: &str, value: String| request.query.get(name).is_none_or(|wanted| *wanted == value);
+            let runs = state.check_runs.iter().filter(|run| {
+                run["head_sha"] == *sha
+                    && allows("check_name", run["name"].as_str().unwrap().into())
+                    && allows("app_id", run["app"]["id"].to_string())
+            });
+            ("commits/{ref}/check-runs", json!({ "check_runs": request.page(runs.map(shown_run)) }))
+        }
+        ["git", "matching-refs", prefix @ ..] => {
+            let listed = github.git.git(&[
+                "for-each-ref",
+                "--format=%(objectname) %(refname)",
+                &format!("refs/{}", prefix.join("/")),
+            ]);
+            let refs = listed.lines().filter_map(|line| line.split_once(' '));
+            (
+                "git/matching-refs/{ref}",
+                refs.map(|(sha, name)| json!({ "ref": name, "object": { "sha": sha } })).collect(),
+            )
+        }
+        _ => return Err((400, "the fake has no such route")),
+    };
+    Ok((route.to_owned(), reply))
+}
+
+fn write(state: &mut State, request: &Request, path: &[&str]) -> Answer {
+    let body = request.body;
+    let length = |value: &Value| value.as_str().unwrap_or_default().len();
+    let annotations = body["output"]["annotations"].as_array().cloned().unwrap_or_default();
+    let (route, reply) = match (request.method, path) {
+        _ if length(&body["body"]).max(length(&body["output"]["summary"])) > 65_535 => return Err((422, "too long")),
+        _ if annotations.len() > 50 || annotations.iter().any(|note| length(&note["title"]) > 255) => {
+            return Err((422, "annotations"));
+        }
+        (_, ["check-runs", ..]) if request.access != Access::Installation => {
+            return Err((403, "You must authenticate via a GitHub App"));
+        }
+        ("POST", ["issues", number, "comments"]) => {
+            let author = if request.access == Access::User { "gatekeeper" } else { "brake1[bot]" };
+            (
+                "issues/{issue_number}/comments",
+                state.add_comment(number.parse().unwrap(), author, body["body"].as_str().unwrap()).json(),
+            )
+        }
+        ("POST", ["statuses", sha]) => {
+            let description = body["description"].as_str().unwrap_or_default();
+            if description.chars().count() > 140 || description.chars().any(|c| c.len_utf8() == 4) {
+                return Err((422, "description"));
+            }
+            let mut status = body.clone();
+            (status["sha"], status["updated_at"]) = ((*sha).into(), now().into());
+            state.statuses.push(status);
+            ("statuses/{sha}", json!({ "creator": user("gatekeeper") }))
+        }
+        ("POST", ["check-runs"]) => {
+            let mut run = body.clone();
+            (run["id"], run["app"]) = ((state.check_runs.len() + 1).into(), json!({ "id": APP_ID }));
+            state.check_runs.push(run.clone());
+            ("check-runs", shown_run(&run))
+        }
+        ("PATCH", ["check-runs", id]) => {
+            let run = &mut state.check_runs[id.parse::<usize>().unwrap() - 1];
+            if run["status"] == "completed" {
+                return Err((422, "a completed run cannot be opened again, and its annotations would be added twice"));
+            }
+            run.as_object_mut().unwrap().extend(body.as_object().unwrap().clone());
+            ("check-runs/{check_run_id}", shown_run(run))
+        }
+        _ => return Err((400, "the fake has no such route")),
+    };
+    Ok((route.to_owned(), reply))
+}
