@@ -96,7 +96,8 @@ pub fn evaluate() -> anyhow::Result<()> {
             let findings: Vec<_> = finding.iter().filter(|_| axis == "defects").collect();
             json!({ "id": axis, "basis": "scripted: read pages.py", "findings": findings })
         });
-        json!({ "axes": axes.collect::<Vec<_>>(), "usage": { "input": 40, "cache_write": 14_000, "cache_read": 31_000, "output": 900 } })
+        let usage = json!({ "input": 40, "cache_write": 14_000, "cache_read": 31_000, "output": 900 });
+        json!({ "axes": axes.collect::<Vec<_>>(), "usage": usage })
     };
     Ok(serde_json::to_writer(std::io::stdout().lock(), &answer)?)
 }

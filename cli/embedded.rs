@@ -66,6 +66,8 @@ impl Embedded {
         let mut config = dirs::load_config(global)?;
         config.settings.watch_interval = config.settings.watch_interval.min(WATCH_INTERVAL);
         config.settings.sweep = config.settings.sweep.min(PULL_REQUEST_INTERVAL);
+        // Whoever asks by hand has pushed already, and wants no wait for CI that has ended.
+        config.settings.ci_settle = Duration::ZERO;
         let (place, forge, state_dir): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
             let github_config = GithubConfig { posts, ..config.github.clone().unwrap_or_default() };
             let host = Digest::of([&github_config.git_url]);

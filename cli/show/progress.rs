@@ -36,8 +36,8 @@ impl Progress {
             *told = true;
             self.display.suspend(|| print_aside(&format!("{}: {}", job_name(job), job_state(job))));
         }
-        let until = status.resume_at.map(|at| format!("; waiting until {}", local_time(at))).unwrap_or_default();
-        let headline = visible(&format!("{}{until}", status.reason));
+        let until = status.resume_at.map(|at| format!("waiting until {}: ", local_time(at))).unwrap_or_default();
+        let headline = visible(&format!("{until}{}", status.reason));
         if self.display.is_hidden() {
             if matches!(status.state, State::Paused | State::WaitingCi) && self.told_pause.as_ref() != Some(&headline) {
                 print_aside(self.told_pause.insert(headline));

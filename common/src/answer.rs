@@ -64,6 +64,11 @@ impl Stop {
         Self { cause, message: message.to_string(), retry_after: None }
     }
 
+    /// The message, set to follow the cause.
+    pub fn detail(&self) -> String {
+        if self.message.is_empty() { String::new() } else { format!(": {}", self.message) }
+    }
+
     /// A message is a line in a status, so a program's whole standard error does not belong in it.
     pub fn shortened(self) -> Self {
         let one_line = text::join(self.message.split_whitespace(), " ");
@@ -73,8 +78,7 @@ impl Stop {
 
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cause = self.cause.name().replace('_', " ");
-        if self.message.is_empty() { f.write_str(&cause) } else { write!(f, "{cause}: {}", self.message) }
+        write!(f, "{}{}", self.cause.words(), self.detail())
     }
 }
 
@@ -118,6 +122,10 @@ impl Cause {
             Self::Interrupted => "interrupted",
             Self::Other => "other",
         }
+    }
+
+    pub fn words(self) -> String {
+        self.name().replace('_', " ")
     }
 
     /// Any other job of the pool would have met the same.

@@ -100,7 +100,7 @@ impl Planner {
         if let Some(pull) = &position.pull {
             subject.target = pull.target.clone();
         } else if wanted.base.is_some() && short_name(&subject.target) == short_name(&subject.branch) {
-            // A branch that followed itself would never differ from its target, and every later commit would be skipped.
+            // A branch that followed itself would never differ from its target, so every commit would be skipped.
             subject.target = position.tip.to_string();
         }
         Ok((subject, position))
@@ -114,7 +114,7 @@ impl Planner {
         };
         let news = match self.forge.news(&look, &position).await {
             Ok(news) => news,
-            Err(error) => return (Seen::Unplannable(position, format!("{error:#}")), News::default()),
+            Err(error) => return (Seen::PartlyRead(position, format!("{error:#}")), News::default()),
         };
         let Some(earlier) = look.earlier else { return (Seen::At(position), news) };
         let intent = look.intent.filter(|intent| look.is_frozen || intent.of == position.draft());

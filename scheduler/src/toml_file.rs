@@ -21,7 +21,11 @@ impl<'a> TomlFile<'a> {
         toml::from_str(&self.text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             let rest = self.text.get(at..).unwrap_or_default().lines().next().unwrap_or_default();
-            let hint = if rest.starts_with(['“', '”', '‘', '’']) { "; TOML needs straight quotes" } else { "" };
+            let hint = match rest.chars().next() {
+                Some('“' | '”' | '‘' | '’') => "; TOML needs straight quotes",
+                Some('\u{a0}' | '\u{3000}') => "; there is a no-break or full-width space here, so type a plain one",
+                _ => "",
+            };
             self.error_at(at, &format!("{}{hint}", with_suggestion(error.message())))
         })
     }

@@ -69,6 +69,7 @@ fn each_fault_in_a_policy_is_named_with_its_line() {
     for (policy, phrase) in [
         ("mode = 'of'", "did you mean `off`?"),
         ("mode = “off”", "straight quotes"),
+        ("mode =\u{a0}'off'", "no-break"),
         ("max_rounds = 0", "a number from 1"),
         ("evaluators = 'three'", "invalid type"),
         ("evaluators = 1000", "over the limit"),

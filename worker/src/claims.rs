@@ -62,9 +62,10 @@ pub async fn serve(link: WorkerLink, runner: Runner, lease: Duration, shutdown: 
             () = sleep_until(last_beat + beat_interval(worker.lease)) => {
                 worker.beat();
                 last_beat = Instant::now();
-                // A drain keeps reporting for as long as it takes, since each report may hold a verdict that was paid for.
-                if worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty() && last_beat > last_job_ended + LAST_TRY {
-                    return tracing::warn!("the scheduler has not confirmed {} reports, which may be lost", worker.held.len());
+                // A mere drain keeps reporting for as long as it takes, since verdicts have been paid for.
+                let is_hurried = worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty();
+                if is_hurried && last_beat > last_job_ended + LAST_TRY {
+                    return tracing::warn!("{} reports are unconfirmed, and may be lost", worker.held.len());
                 }
             }
         }

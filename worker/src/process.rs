@@ -97,7 +97,7 @@ pub async fn run(
             biased;
             status = child.wait() => return (status, None),
             () = cancel.cancelled() => Some(Stop::new(Cause::Interrupted, "it was told to stop")),
-            () = sleep(spawn.timeout) => Some(Stop::new(Cause::Timeout, format!("no answer within {:?}", spawn.timeout))),
+            () = sleep(spawn.timeout) => Some(Stop::new(Cause::Timeout, format!("it took over {:?}", spawn.timeout))),
             () = overflow.cancelled() => None,
         };
         (end(&group, &mut child).await, ended_for)

@@ -40,15 +40,21 @@ pub async fn checks(api: &Api, repo: &str, head: &Sha) -> anyhow::Result<Vec<CiC
     Ok(checks)
 }
 
-/// A run that was cancelled or failed is still listed beside its replacement, so the newest of a name stands for it.
-/// An older one that is unfinished is another workflow's job of the same name, and is waited for too.
+/// A run stays listed beside its replacement, and nothing in it tells that from another workflow's job of the same
+/// name. So a newer run stands for an older one only if that was given up, or had ended before the newer began.
 fn current(runs: Vec<CheckRun>) -> impl Iterator<Item = CiCheck> {
     let key = |run: &CheckRun| (run.app.as_ref().map(|app| app.id), run.name.clone());
     let mut newest = HashMap::new();
     for run in &runs {
-        newest.entry(key(run)).and_modify(|id: &mut u64| *id = run.id.max(*id)).or_insert(run.id);
+        let own = (run.id, run.started_at);
+        newest.entry(key(run)).and_modify(|newest: &mut (u64, _)| *newest = own.max(*newest)).or_insert(own);
     }
-    runs.into_iter().filter(move |run| run.status != "completed" || newest[&key(run)] == run.id).map(|run| CiCheck {
+    let is_replaced = move |run: &CheckRun| {
+        let (id, started_at) = newest[&key(run)];
+        let had_ended = run.completed_at.zip(started_at).is_some_and(|(ended, started)| ended < started);
+        id != run.id && (had_ended || matches!(run.conclusion.as_deref(), Some("cancelled" | "stale")))
+    };
+    runs.into_iter().filter(move |run| !is_replaced(run)).map(|run| CiCheck {
         state: match run.conclusion.as_deref().filter(|_| run.status == "completed") {
             None => CiState::Pending,
             Some("success" | "neutral" | "skipped") => CiState::Passed,

@@ -77,7 +77,8 @@ fn order(command: &str) -> Result<Order, Refusal> {
         "review" => return Ok(Order::Review),
         "accept" if word(rest).0.eq_ignore_ascii_case("all") => {
             // "all but F2" must not accept F2.
-            if word(rest).1.lines().next().is_some_and(|more| more.split(|c: char| !c.is_alphanumeric()).any(is_id)) {
+            let (more, is_word_break) = (word(rest).1, |c: char| !c.is_ascii_alphanumeric());
+            if more.split(is_word_break).any(is_id) {
                 return Err(Refusal::NotNow("`accept all` takes no exceptions; name each finding instead".into()));
             }
             Move::AcceptAll { reason: reason(word(rest).1) }
@@ -89,11 +90,11 @@ fn order(command: &str) -> Result<Order, Refusal> {
         "distinct" => findings(rest).map(|(findings, reason)| Move::Distinct { findings, reason })?,
         "retry" => Move::Retry { reason: reason(rest) },
         "approve" => {
-            let (at, reason) = commit(rest);
+            let (at, reason) = commit(rest)?;
             Move::Approve { reason, at }
         }
         "override" => {
-            let (at, reason) = commit(rest);
+            let (at, reason) = commit(rest)?;
             Move::Override { reason: reason.unwrap_or_default(), at }
         }
         _ => {
@@ -123,16 +124,29 @@ fn findings(mut text: &str) -> Result<(Vec<FindingId>, Option<String>), Refusal>
             Err(error) if next.starts_with(['F', 'f']) && next[1..].starts_with(|c: char| c.is_ascii_digit()) => {
                 return Err(Refusal::NotNow(format!("{error}; name each finding by itself")));
             }
+            Err(_) if ["accept", "reject"].contains(&&*next.to_lowercase()) && is_id(word(rest).0) => {
+                return Err(Refusal::NotNow("give each command a line of its own".into()));
+            }
             Err(_) => return Ok((ids, reason(text))),
         }
         text = rest;
     }
 }
 
-fn commit(text: &str) -> (Option<String>, Option<String>) {
-    let (first, rest) = word(text);
-    let is_commit = (7..=64).contains(&first.len()) && first.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if is_commit { (Some(first.to_owned()), reason(rest)) } else { (None, reason(text)) }
+/// The commit that is named, as the CLI takes it or bare, and the reason after it.
+fn commit(text: &str) -> Result<(Option<String>, Option<String>), Refusal> {
+    let flagged = text.trim_start().strip_prefix("--at").map(|rest| rest.trim_start_matches('='));
+    let (first, rest) = word(flagged.unwrap_or(text));
+    let digits = first.trim_matches('`');
+    // A word such as "added" is all hex digits too.
+    let is_long_enough = digits.len() >= 7 || (digits.len() >= 4 && digits.contains(|c: char| c.is_ascii_digit()));
+    if is_long_enough && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        Ok((Some(digits.to_owned()), reason(rest)))
+    } else if flagged.is_some() || text.contains("--at") {
+        Err(Refusal::NotNow("name the commit right after the command".into()))
+    } else {
+        Ok((None, reason(text)))
+    }
 }
 
 fn reason(text: &str) -> Option<String> {
@@ -159,11 +173,16 @@ mod tests {
 
     #[test]
     fn commands_are_read_as_people_type_them() {
-        let comment = "Thanks!\r\n\r\n/Brake1 ACCEPT f1, F2 and `F4`.\r\n  /brake1 reject F3: it is checked\r\n`a.rs` does it\r\n\r\nBye\r\n/brake1 review";
+        let comment = "Thanks!\r\n\r\n/Brake1 ACCEPT f1, F2 and `F4`.\r\n  \
+                       /brake1 reject F3: it is checked\r\n`a.rs` does it\r\n\r\nBye\r\n/brake1 review";
         assert_eq!(read(comment), ["accept F1+F2+F4 -", "reject F3 it is checked\n`a.rs` does it", "review"]);
         assert_eq!(read("/brake1 reject F1\nF2 covers it"), ["reject F1 F2 covers it"]);
         assert_eq!(read("/brake1\u{3000}reject F1、F2：仕様です"), ["reject F1+F2 仕様です"]);
         assert_eq!(read("/brake1 override 1a2b3c4d urgent"), ["override  urgent"]);
+        for pinned in ["/brake1 override --at 1a2b3c4d --reason urgent", "/brake1 override `1a2b3c4d`: urgent"] {
+            let made = Move::Override { reason: "urgent".into(), at: Some("1a2b3c4d".into()) };
+            assert_eq!(parse(pinned), [Ok(Order::Move(made))]);
+        }
     }
 
     #[test]
@@ -192,6 +211,9 @@ mod tests {
             "/brake1 accept F1-F3",
             "/brake1 accept F1 F2x",
             "/brake1 accept all but F2",
+            "/brake1 accept all\nexcept F1",
+            "/brake1 accept F1, reject F2 wrong",
+            "/brake1 override fine --at 1a2b3c4d",
         ] {
             assert_eq!(read(comment), ["refused"], "{comment}");
         }

@@ -1,79 +1,24 @@
 //! Reads a pull request for the rules: its refs, its intent, its CI and the commands in its comments.
 
-use std::{collections::HashMap, fmt, str::FromStr, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use async_trait::async_trait;
 use brake1_common::{
     git::{Credential, Git},
     ids::{Digest, Sha},
-    text,
 };
 use jiff::Timestamp;
 
-use super::{
-    GitHub, Repo,
-    api::{self, Api},
-    ci, commands,
-    models::{Issue, IssueComment, Permission, PullRequest},
-    wording,
-};
+use super::{GitHub, PullName, Repo, api, ci, conversation::SAME_MOMENT, models::PullRequest};
 use crate::{
     forge::{Forge, NotAllowed, position, unmoved},
     planner::Wanted,
-    rules::{Actor, Bookmark, Comment, Look, News, Position, Pull, PullId, Refusal, Role, Subject},
+    rules::{Look, News, Position, Pull, PullId, Subject},
 };
 
-const MAX_LINKED_ISSUES: usize = 5;
-const MAX_ISSUE_BYTES: usize = 20_000;
-/// GitHub's times are whole seconds, so something more may yet happen at a time that is this recent.
-const SAME_MOMENT: Duration = Duration::from_secs(2);
 /// A pull request's ref can lag its push.
 const REF_TRIES: u32 = 4;
-
-/// `owner/repo#12`.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct PullName {
-    pub repo: String,
-    pub number: u64,
-}
-
-impl FromStr for PullName {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let is_name = |name: &str| {
-            !matches!(name, "" | "." | "..")
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-        };
-        let parsed = text.split_once('#').and_then(|(repo, number)| {
-            repo.split_once('/').filter(|(owner, name)| is_name(owner) && is_name(name))?;
-            Some(Self { repo: repo.to_owned(), number: number.parse().ok()? })
-        });
-        parsed.context("a pull request is named as owner/repo#12; a branch goes after --head")
-    }
-}
-
-impl TryFrom<String> for PullName {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> anyhow::Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<PullName> for String {
-    fn from(name: PullName) -> Self {
-        name.to_string()
-    }
-}
-
-impl fmt::Display for PullName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}#{}", self.repo, self.number)
-    }
-}
 
 impl GitHub {
     /// Its target is filled in by the first look.
@@ -101,15 +46,6 @@ impl GitHub {
         Ok(pull)
     }
 
-    async fn has_write_access(&self, api: &Api, repo: &str, login: &str) -> anyhow::Result<bool> {
-        let route = format!("/repos/{repo}/collaborators/{}/permission", super::inert::url_path(login));
-        match api.get::<Permission>(&route).await {
-            // Bots and deleted accounts are not users.
-            Err(error) if api::has_status(&error, &[404]) => Ok(false),
-            found => Ok(matches!(found?.permission.as_str(), "admin" | "write")),
-        }
-    }
-
     /// The target's tip, once the pull request's ref has been seen to stand at `head`.
     async fn tip(&self, subject: &Subject, credential: &Credential, head: &Sha) -> anyhow::Result<Sha> {
         for tries in 0..REF_TRIES {
@@ -124,51 +60,6 @@ impl GitHub {
             }
         }
         bail!("GitHub has not yet moved {} to {}", subject.branch, head.short())
-    }
-
-    async fn comments(
-        &self,
-        repo: &Repo,
-        number: u64,
-        pull: &Pull,
-        read: &Bookmark,
-    ) -> anyhow::Result<(Bookmark, Vec<Comment>)> {
-        let (mut bookmark, mut comments) = (Bookmark { activity: pull.activity, ..read.clone() }, Vec::new());
-        if !pull.has_comments || !self.config.posts || (pull.activity.is_some() && pull.activity == read.activity) {
-            return Ok((bookmark, comments));
-        }
-        let api = self.api(repo.installation)?;
-        let since = read.written_at.map(|at| format!("?since={}", at - SAME_MOMENT)).unwrap_or_default();
-        let route = format!("/repos/{}/issues/{number}/comments{since}", repo.name);
-        let mut listed: Vec<IssueComment> = api.list(&route, std::convert::identity).await?;
-        listed.sort_by_key(|comment| comment.id);
-
-        let mut may_write = HashMap::new();
-        for comment in listed.into_iter().filter(|comment| comment.id > read.last_comment) {
-            (bookmark.last_comment, bookmark.written_at) = (comment.id, Some(comment.created_at));
-            let mut orders = commands::parse(&comment.body);
-            let Some(user) = comment.user.filter(|_| !orders.is_empty()) else { continue };
-            // With a token, brake1 may share its account with an agent or a person.
-            if wording::covered_by(&comment.body).is_some() && user.login == self.login().await? {
-                continue;
-            }
-            if comment.updated_at != comment.created_at {
-                // Anyone with write access can edit anyone's comment.
-                orders =
-                    vec![Err(Refusal::NotNow("this comment was edited, so write its commands in a new one".into()))];
-            }
-            let (is_bot, is_opener) = (user.kind != "User", user.login == pull.author);
-            if !is_opener && !may_write.contains_key(&user.login) {
-                may_write.insert(user.login.clone(), self.has_write_access(&api, &repo.name, &user.login).await?);
-            }
-            let role = match may_write.get(&user.login) {
-                Some(true) if !is_bot => Role::Human,
-                Some(true) | None => Role::Author,
-                Some(false) => Role::Viewer,
-            };
-            comments.push(Comment { id: comment.id, actor: Actor { name: user.login, role }, is_bot, orders });
-        }
-        Ok((bookmark, comments))
     }
 }
 
@@ -196,9 +87,16 @@ impl Forge for GitHub {
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
-        let (repo, number) = self.repo_of(subject).await?;
         let read_at = Timestamp::now();
-        let found = self.pull_request(&repo, number).await?;
+        let read = async {
+            let (repo, number) = self.repo_of(subject).await?;
+            anyhow::Ok((self.pull_request(&repo, number).await?, repo, number))
+        };
+        let (found, repo, number) = match read.await {
+            // It was deleted, or brake1 has lost access. If that returns, a sweep opens the review again.
+            Err(error) if api::has_status(&error, &[404, 410, 451]) => return Ok(None),
+            read => read?,
+        };
         let base = found.base.repo.context("the pull request has no repository")?;
         let repo = Repo { name: base.full_name, ..repo };
         self.remember(repo.clone());
@@ -267,22 +165,7 @@ impl Forge for GitHub {
 
     async fn intent(&self, subject: &Subject, pull: &Pull) -> anyhow::Result<String> {
         let (repo, own_number) = self.repo_of(subject).await?;
-        let (api, mut intent) = (self.api(repo.installation)?, pull.text.trim().to_owned());
-        for number in
-            linked_issues(&pull.text, &repo.name, &pull.url).into_iter().filter(|number| *number != own_number)
-        {
-            let issue: Issue = match api.get(&format!("/repos/{}/issues/{number}", repo.name)).await {
-                Err(error) if api::has_status(&error, &[404, 410]) => continue,
-                issue => issue?,
-            };
-            // An issue that was transferred is answered from its new repository, which the author may not be able to read.
-            if issue.pull_request.is_none() && issue.repository_url.ends_with(&format!("/{}", repo.name)) {
-                let body = text::shorten(&issue.body.unwrap_or_default(), MAX_ISSUE_BYTES);
-                intent +=
-                    &format!("\n\nLinked issue #{number}: {}\n\n{}", issue.title, body.replace("\r\n", "\n").trim());
-            }
-        }
-        Ok(intent)
+        self.with_linked_issues(&repo, own_number, pull).await
     }
 
     async fn workers_credential(&self, subject: &Subject) -> anyhow::Result<Option<Credential>> {
@@ -291,39 +174,5 @@ impl Forge for GitHub {
             return Ok(None);
         }
         self.read_credential(&self.repo_of(subject).await?.0).await.map(Some)
-    }
-}
-
-/// The issues of this repository that a description refers to, those that it closes first.
-fn linked_issues(description: &str, repo: &str, url: &str) -> Vec<u64> {
-    let prefixes = ["#".to_owned(), "gh-".to_owned(), format!("{repo}#"), format!("{url}/issues/")]
-        .map(|prefix| prefix.to_lowercase());
-    let lower = description.to_lowercase();
-    let words: Vec<_> = lower
-        .split(|c: char| !c.is_ascii_alphanumeric() && !"#/:._-".contains(c))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let mut linked = Vec::new();
-    for (index, word) in words.iter().enumerate() {
-        let digits = prefixes
-            .iter()
-            .find_map(|prefix| word.strip_prefix(prefix))
-            .and_then(|rest| rest.split(['#', '.', ':']).next());
-        if let Some(number) = digits.and_then(|digits| digits.parse::<u64>().ok()) {
-            let closes = index > 0 && ["clos", "fix", "resolv"].iter().any(|verb| words[index - 1].starts_with(verb));
-            linked.push((!closes, number));
-        }
-    }
-    linked.sort_by_key(|(is_only_mentioned, _)| *is_only_mentioned);
-    let mut seen = std::collections::HashSet::new();
-    linked.into_iter().map(|(_, number)| number).filter(|number| seen.insert(*number)).take(MAX_LINKED_ISSUES).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_this_repositorys_issues_are_linked() {
-        let description = "See (#3), other/app#4 and color #1f2. Fixes: Acme/App#5, GH-6\nhttps://h/acme/app/issues/7#c と#8を直す #3.";
-        assert_eq!(super::linked_issues(description, "acme/app", "https://h/acme/app"), [5, 3, 6, 7, 8]);
     }
 }

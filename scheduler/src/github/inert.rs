@@ -98,7 +98,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 2_000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn nothing_but_plain_words_is_left_outside_code(text in hostile()) {
@@ -112,7 +117,8 @@ mod tests {
                     other => prop_assert!(false, "{other:?} in {posted:?}"),
                 }
             }
-            prop_assert!(outside.ends_with("end") && !outside.contains(['@', '#', '/', '<', '\u{202e}']) && !outside.contains("www."), "{outside:?}");
+            prop_assert!(outside.ends_with("end"), "{outside:?}");
+            prop_assert!(!outside.contains(['@', '#', '/', '<', '\u{202e}']) && !outside.contains("www."), "{outside:?}");
             prop_assert!(super::super::commands::parse(&posted).is_empty());
         }
     }

@@ -83,7 +83,7 @@ impl Intake {
                 self.handle.on_gate(None, move |gate, now| gate.note_ci(repo.id, &head, now)).await?
             }
             Hint::Rerun { repo, head } => self.rerun(repo.id, head).await?,
-            Hint::MergeGroup { repo, head, branch } => self.publisher.queued_to_merge(repo.id, &branch, head),
+            Hint::MergeGroup { repo, head, branch } => self.announce_group(&repo, &branch, head).await?,
         }
         Ok(())
     }

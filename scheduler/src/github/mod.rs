@@ -4,10 +4,14 @@ mod api;
 mod ci;
 mod commands;
 mod config;
+mod conversation;
 mod forge;
 mod inert;
 mod intake;
+mod linked_issues;
+mod merge_queue;
 mod models;
+mod name;
 mod pace;
 mod publisher;
 mod sweep;
@@ -20,7 +24,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use axum::http::Method;
 use brake1_common::git::{Credential, Mirrors};
 use jiff::Timestamp;
@@ -33,8 +37,8 @@ use self::api::Api;
 pub(crate) use self::config::WrittenGithub;
 pub use self::{
     config::{GithubAuth, GithubConfig},
-    forge::PullName,
     intake::Intake,
+    name::PullName,
     publisher::Publisher,
     webhook::{Event, Hint},
 };
@@ -146,7 +150,7 @@ impl GitHub {
         }
         match self.root.get::<models::Installation>(&format!("/repos/{name}/installation")).await {
             Err(error) if api::has_status(&error, &[404]) => {
-                bail!("the GitHub App is not installed on {name}; install it there")
+                Err(error.context(format!("the GitHub App is not installed on {name}; install it there")))
             }
             installation => Ok(Some(installation?.id)),
         }

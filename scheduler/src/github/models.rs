@@ -112,6 +112,7 @@ pub struct CheckRun {
     pub head_sha: Sha,
     pub status: String,
     pub conclusion: Option<String>,
+    pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
     pub external_id: Option<String>,
     pub app: Option<App>,

@@ -25,11 +25,10 @@ use super::{
 };
 use crate::{
     handle::Handle,
-    rules::{PullId, Sheet, State},
+    rules::{Sheet, State},
     store::{Store, Table, Write},
 };
 
-pub(super) const MERGE_QUEUE_REFS: &str = "gh-readonly-queue";
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
 
@@ -164,6 +163,9 @@ impl Publisher {
         {
             return Ok(());
         }
+        if noted.is_some() && sheets.iter().all(|sheet| sheet.is_briefly_blind) {
+            return Ok(());
+        }
         let mut posted = match noted {
             Some(noted) => noted,
             None => self.look_up_check(api, repo, commit).await?,
@@ -204,7 +206,8 @@ impl Publisher {
         open_run: Option<u64>,
     ) -> anyhow::Result<Option<u64>> {
         if self.github.app_id().is_none() {
-            let status = json!({ "context": CHECK_NAME, "state": check.gate.status_state(), "description": check.description() });
+            let (state, description) = (check.gate.status_state(), check.description());
+            let status = json!({ "context": CHECK_NAME, "state": state, "description": description });
             return api
                 .write::<Empty>(Method::POST, &format!("/repos/{}/statuses/{commit}", repo.name), &status)
                 .await
@@ -251,14 +254,13 @@ impl Publisher {
         self.store.commit(&[Write::record(Table::Notes, &key, Some(&covered))]).await
     }
 
-    /// A merge queue waits for the check on a commit of its own, on a branch whose name tells the pull request.
-    pub(super) fn queued_to_merge(&self, repo: u64, branch: &str, commit: Sha) {
-        let name = branch.strip_prefix("refs/heads/").unwrap_or(branch).strip_prefix(MERGE_QUEUE_REFS);
-        let number = name.and_then(|name| name.rsplit_once("/pr-")?.1.split('-').next()?.parse().ok());
-        if let Some(id) = number.map(|number| PullId { repo, number }.review_id())
-            && lock(&self.merge_groups).entry(id.clone()).or_default().insert(commit)
-        {
-            self.mark([id]);
+    pub(super) fn has_group(&self, review: &ReviewId, commit: &Sha) -> bool {
+        lock(&self.merge_groups).get(review).is_some_and(|groups| groups.contains(commit))
+    }
+
+    pub(super) fn add_group(&self, review: ReviewId, commit: Sha) {
+        if lock(&self.merge_groups).entry(review.clone()).or_default().insert(commit) {
+            self.mark([review]);
         }
     }
 

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use super::{
     Intake, Repo,
     api::Limited,
-    models::{GitRef, Installation, ListedPull, Repositories, Repository},
-    publisher::MERGE_QUEUE_REFS,
+    models::{Installation, ListedPull, Repositories, Repository},
 };
 use crate::rules::Listed;
 
@@ -99,9 +98,7 @@ impl Intake {
             }
         }
         if may_merge {
-            let queued: Vec<GitRef> =
-                api.get(&format!("/repos/{}/git/matching-refs/heads/{MERGE_QUEUE_REFS}", repo.name)).await?;
-            queued.into_iter().for_each(|group| self.publisher.queued_to_merge(id, &group.name, group.object.sha));
+            self.sweep_groups(repo).await?;
         }
         Ok(())
     }

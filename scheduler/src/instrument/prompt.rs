@@ -74,7 +74,8 @@ pub fn recurrence_prompt(findings: &[Finding], settled: &[Finding]) -> String {
     let (settled, findings) = (listed(settled), listed(findings));
     let fence = Fence::around([settled.as_str(), &findings]);
     format!(
-        "{}\n# Settled findings\n\n{}\n# New findings\n\n{}\nThat was the last of the material. Now give your answer.\n",
+        "{}\n# Settled findings\n\n{}\n# New findings\n\n{}\n\
+         That was the last of the material. Now give your answer.\n",
         include_str!("prompts/recurrence.md"),
         fence.enclose("material", &settled),
         fence.enclose("material", &findings),

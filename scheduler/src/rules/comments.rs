@@ -85,8 +85,9 @@ impl Review {
                 Ok(())
             }
             // Otherwise a push could slip in between a human's look at the change and brake1's at the comment.
-            Order::Move(Move::Approve { at: None, .. } | Move::Override { at: None, .. })
-                if !saw_this_baseline && actor.role == Role::Human =>
+            // An author can make two commits that start with the same digits, so only a whole SHA tells them apart.
+            Order::Move(Move::Approve { at, .. } | Move::Override { at, .. })
+                if !saw_this_baseline && actor.role == Role::Human && at.as_ref().is_none_or(|at| at.len() < 40) =>
             {
                 Err(Refusal::MayHaveMoved(self.position.baseline.head.clone()))
             }

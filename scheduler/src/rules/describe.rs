@@ -25,6 +25,8 @@ const REVIEW: &str = "brake1 review";
 pub(super) struct Description {
     pub state: State,
     pub reason: String,
+    /// Goes on from `reason`. It can tell of the operator's systems, or change often, so it is not posted.
+    pub detail: String,
     pub next: Option<String>,
     pub resume_at: Option<Timestamp>,
     pub pause: Option<Stop>,
@@ -32,7 +34,15 @@ pub(super) struct Description {
 }
 
 fn say(state: State, reason: impl Into<String>, next: Option<String>) -> Description {
-    Description { state, reason: reason.into(), next, resume_at: None, pause: None, problem: None }
+    Description {
+        state,
+        reason: reason.into(),
+        detail: String::new(),
+        next,
+        resume_at: None,
+        pause: None,
+        problem: None,
+    }
 }
 
 impl Gate {
@@ -61,12 +71,12 @@ impl Gate {
         }
         let has_work = review.open_round().is_some() || review.check.is_some();
         if let Some(problem) = tracked.sight.problem().filter(|_| !review.jobs.iter().any(Job::is_running)) {
-            let (resume_at, problem) = (tracked.sight.retry_at(&self.settings), problem.to_owned());
-            return Description {
-                resume_at,
-                problem: Some(problem.clone()),
-                ..say(State::Paused, problem, Some(REVIEW.into()))
+            let (reason, detail) = match tracked.sight.unreadable {
+                true => ("the repository cannot be read", format!(": {problem}")),
+                false => (problem, String::new()),
             };
+            let (resume_at, problem) = (tracked.sight.retry_at(&self.settings), Some(problem.to_owned()));
+            return Description { resume_at, problem, detail, ..say(State::Paused, reason, Some(REVIEW.into())) };
         }
         if let Some(description) = review.describe_authors_turn().filter(|_| !has_work) {
             return description;
@@ -108,7 +118,12 @@ impl Gate {
             Some(outage) if waits && !review.jobs.iter().any(Job::is_running) => Description {
                 resume_at: retry_at.max(Some(outage.until)),
                 pause: Some(outage.stop.clone()),
-                ..say(State::Paused, format!("the pool `{pool}` is paused ({})", outage.stop), Some(REVIEW.into()))
+                detail: outage.stop.detail(),
+                ..say(
+                    State::Paused,
+                    format!("the pool `{pool}` is paused: {}", outage.stop.cause.words()),
+                    Some(REVIEW.into()),
+                )
             },
             _ if review.jobs.iter().any(is_overdue) && !review.jobs.iter().any(Job::is_running) => say(
                 State::Evaluating,
@@ -149,13 +164,13 @@ fn ids(findings: &[FindingId]) -> String {
 
 impl Review {
     fn override_command(&self) -> String {
-        format!("brake1 override --at {} --reason '…'", self.position.baseline.head.short())
+        format!("brake1 override --at {} --reason '…'", self.position.baseline.head)
     }
 
     fn describe_unready(&self, unready: &Unready) -> Description {
         let reason = match unready {
             Unready::Unapproved => {
-                let next = format!("brake1 approve --at {}", self.position.baseline.head.short());
+                let next = format!("brake1 approve --at {}", self.position.baseline.head);
                 return say(
                     State::WaitingApproval,
                     "its author has no write access, so this head needs approval",
@@ -164,10 +179,15 @@ impl Review {
             }
             Unready::Draft => "the pull request is a draft".to_owned(),
             Unready::CiFailed(checks) => format!("CI failed ({})", some_of(checks)),
-            Unready::CiRunning { checks, .. } => format!("CI has not finished ({})", some_of(checks)),
+            Unready::CiRunning { .. } => "CI has not finished".to_owned(),
             Unready::CiSettling { .. } => "CI needs a moment to settle".to_owned(),
         };
-        Description { resume_at: unready.ends_at(), ..say(State::WaitingCi, reason, Some(REVIEW.into())) }
+        let detail = if let Unready::CiRunning { checks, .. } = unready {
+            format!(" ({})", some_of(checks))
+        } else {
+            String::new()
+        };
+        Description { detail, resume_at: unready.ends_at(), ..say(State::WaitingCi, reason, Some(REVIEW.into())) }
     }
 
     fn describe_pass(&self, pass: Pass) -> Description {
@@ -199,11 +219,11 @@ impl Review {
     }
 
     fn describe_escalation(&self, escalation: Escalation) -> Description {
-        let last_stop = |is_check: bool| {
-            let jobs = self.jobs.iter().filter(|job| job.seat().is_none() == is_check);
-            let last = jobs.filter_map(Job::failure).max_by_key(|(at, _)| *at);
-            last.map(|(_, stop)| format!("; the last stop was {stop}")).unwrap_or_default()
-        };
+        let is_check = escalation == Escalation::CheckFellShort;
+        let failures = self.jobs.iter().filter(|job| job.seat().is_none() == is_check).filter_map(Job::failure);
+        let last = failures.max_by_key(|(at, _)| *at).map(|(_, stop)| stop);
+        let last = last.filter(|_| is_check || escalation == Escalation::RoundFellShort);
+        let last_stop = last.map(|stop| format!("; the last stop was {}", stop.cause.words())).unwrap_or_default();
         let (reason, next) = match escalation {
             Escalation::Recurrence => {
                 let recurring = self.findings.iter().filter(|entry| entry.recurs());
@@ -214,10 +234,10 @@ impl Review {
             Escalation::RoundFellShort => {
                 let attempts = self.rounds.last().map_or(0, |round| round.attempts.current);
                 let reason = format!("round {} is below its floor after {attempts} attempts", self.rounds.len());
-                (reason + &last_stop(false), "brake1 retry".into())
+                (reason + &last_stop, "brake1 retry".into())
             }
             Escalation::CheckFellShort => {
-                (format!("the recurrence check has run out of attempts{}", last_stop(true)), "brake1 retry".into())
+                (format!("the recurrence check has run out of attempts{last_stop}"), "brake1 retry".into())
             }
             Escalation::CiOverdue => {
                 let checks = self.ci_overdue.as_ref().map(|(_, checks)| some_of(checks)).unwrap_or_default();
@@ -228,6 +248,6 @@ impl Review {
                 (reason, self.override_command())
             }
         };
-        say(State::Escalated, reason, Some(next))
+        Description { detail: last.map(Stop::detail).unwrap_or_default(), ..say(State::Escalated, reason, Some(next)) }
     }
 }

@@ -10,12 +10,13 @@ use super::{
     comments::{Bookmark, Comment},
     gate::{Gate, Tracked},
     plan::{Intent, Plan, Position, Subject, Trial, Work},
-    readiness::CiCheck,
+    readiness::{CiCheck, Unready},
     review::Standing,
 };
 
 /// How long a look is good for when a job is claimed. The slots of one round share it.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+const BRIEF_FAILURES: u32 = 9;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
 /// A request to read the forge. A review has one under way at most.
@@ -50,6 +51,8 @@ pub enum Seen {
     Gone,
     At(Position),
     Planned(Arc<Plan>),
+    /// The refs could be read, and then the forge failed.
+    PartlyRead(Position, String),
     /// The refs could be read, but the policy or the change is in the way.
     Unplannable(Position, String),
     Unreadable(String),
@@ -65,6 +68,8 @@ pub(super) struct Sight {
     /// Someone waits for the look with this number.
     wanted: u64,
     failures: u32,
+    /// In a row. CI that has failed tends to stay so for days, and is read ever more rarely.
+    looks_at_failed_ci: u32,
     problem: Option<String>,
     pub unreadable: bool,
     /// The look that is under way has kept claims waiting for too long.
@@ -91,6 +96,11 @@ impl Sight {
 
     pub fn is_fresh(&self, now: Timestamp) -> bool {
         self.ended > self.outdated && self.ended_at.is_some_and(|at| now < at + FRESH_FOR)
+    }
+
+    /// The forge has been out of reach for a few minutes at most.
+    pub fn is_briefly_blind(&self) -> bool {
+        self.unreadable && self.failures <= BRIEF_FAILURES
     }
 
     pub fn problem(&self) -> Option<&str> {
@@ -120,7 +130,10 @@ impl Tracked {
             (None, Some(_)) => Some(settings.watch_interval),
             (None, None) => Some(settings.lease),
             // GitHub's sweep sees every change to a pull request itself, but not its CI or its target's policy.
-            (Some(_), _) => (review.rests_on_policy_alone() || review.waits_for_ci()).then_some(settings.sweep),
+            (Some(_), _) if review.rests_on_policy_alone() || review.is_let_through_as_advice() => Some(settings.sweep),
+            (Some(_), _) => review
+                .waits_for_ci()
+                .then_some(settings.sweep * (1 << sight.looks_at_failed_ci.saturating_sub(1).min(4))),
         };
         let sweep = interval.map(|interval| sight.ended_at.map_or(Timestamp::MIN, |at| at + interval));
         let due = || [review.plan_due(settings), sweep, sight.hinted_for].into_iter().flatten().min();
@@ -187,10 +200,12 @@ impl Gate {
         let Some(Tracked { review, sight, .. }) = self.reviews.get_mut(id) else { return };
         (sight.ended, sight.ended_at, sight.problem) = (sight.begun, Some(now), None);
         sight.is_slow = false;
-        sight.unreadable = matches!(seen, Seen::Unreadable(_));
+        sight.unreadable = matches!(seen, Seen::Unreadable(_) | Seen::PartlyRead(..));
         match &seen {
             Seen::Gone => review.observe(None, now),
-            Seen::At(position) | Seen::Unplannable(position, _) => review.observe(Some(position.clone()), now),
+            Seen::At(position) | Seen::PartlyRead(position, _) | Seen::Unplannable(position, _) => {
+                review.observe(Some(position.clone()), now)
+            }
             Seen::Planned(plan) => review.observe(Some(plan.position.clone()), now),
             Seen::Unreadable(_) => {}
         }
@@ -212,9 +227,11 @@ impl Gate {
                 }
                 sight.problem = Some(problem);
             }
-            Seen::Unreadable(problem) => sight.problem = Some(problem),
+            Seen::Unreadable(problem) | Seen::PartlyRead(_, problem) => sight.problem = Some(problem),
             Seen::Gone | Seen::At(_) => {}
         }
+        let has_failed_ci = matches!(review.standing, Some(Standing::Unready(Unready::CiFailed(_))));
+        sight.looks_at_failed_ci = if has_failed_ci { sight.looks_at_failed_ci.saturating_add(1) } else { 0 };
         sight.failures = if sight.problem.is_some() { sight.failures + 1 } else { 0 };
         self.settle(id, now);
         self.answer_waiting_claims(id, now);

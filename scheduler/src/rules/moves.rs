@@ -247,7 +247,7 @@ impl Review {
     fn retry(&mut self) -> Result<(), Refusal> {
         let check = self.check.as_mut().filter(|check| check.fell_short);
         if self.ci_overdue.take().is_none() && !self.fell_short && check.is_none() {
-            return not_now("nothing is paused or has run out of attempts, so there is nothing to retry");
+            return not_now("nothing has run out of attempts, so there is nothing to retry");
         }
         if let Some(check) = check {
             check.fell_short = false;

@@ -28,7 +28,7 @@ impl Review {
         self.findings.iter().all(|entry| entry.checked && !entry.needs_ruling()) && self.unfixed().is_empty()
     }
 
-    /// Accepted findings whose draft is still the current one. Once a later round has been completed, it has checked them.
+    /// Accepted findings whose draft is still the current one. A later round, once complete, has checked them.
     pub(super) fn unfixed(&self) -> Vec<FindingId> {
         let is_rechecked = |ruled: &Ruled| self.rounds[ruled.after_round..].iter().any(Round::is_complete);
         self.finding_ids(|entry| self.faults_this_draft(entry).is_some_and(|ruled| !is_rechecked(ruled)))

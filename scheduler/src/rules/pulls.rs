@@ -8,6 +8,7 @@ use super::{
     gate::Gate,
     job::JobState,
     plan::{Position, Pull, PullId, Subject},
+    readiness::Unready,
     review::{Escalation, Review, Standing},
     status::Status,
 };
@@ -15,11 +16,14 @@ use super::{
 /// A review, with all that posting about it needs.
 #[derive(Clone, Debug)]
 pub struct Sheet {
+    /// Its reason is cut down to what may be posted.
     pub status: Status,
     pub pull_id: PullId,
     pub pull: Pull,
     /// It will have moved on in a moment, so its state is not worth a write.
     pub is_in_transit: bool,
+    /// GitHub could not be read just now, which is no reason yet to change what stands there.
+    pub is_briefly_blind: bool,
     pub advisory: bool,
     pub escalate_to: Vec<String>,
     /// Tells this escalation from any earlier one of the review.
@@ -110,13 +114,15 @@ impl Gate {
             }
             Escalation::StandingRejections => format!("held-{rounds}"),
         });
+        let is_settling = matches!(review.standing, Some(Standing::Unready(Unready::CiSettling { .. })));
         let is_due = review.plan_due(&self.settings).is_some_and(|due| due <= now);
         Some(Sheet {
-            status: self.status(id, now)?,
+            status: Status { reason: self.describe(tracked, now).reason, ..self.status(id, now)? },
             pull_id: review.subject.pull?,
             pull: review.position.pull.clone()?,
-            is_in_transit: is_due && tracked.sight.problem().is_none(),
-            advisory: review.terms.advisory,
+            is_in_transit: (is_due || is_settling) && tracked.sight.problem().is_none(),
+            is_briefly_blind: tracked.sight.is_briefly_blind() && !review.replan,
+            advisory: review.terms.advisory && !(review.terms_are_old && tracked.sight.problem().is_some()),
             escalate_to: review.terms.escalate_to.clone(),
             escalation,
             replies: review.conversation.replies.clone(),

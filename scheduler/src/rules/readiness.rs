@@ -56,7 +56,8 @@ impl Review {
     }
 
     pub(super) fn waits_for_ci(&self) -> bool {
-        matches!(&self.standing, Some(Standing::Unready(unready)) if !matches!(unready, Unready::Draft | Unready::Unapproved))
+        let Some(Standing::Unready(unready)) = &self.standing else { return false };
+        !matches!(unready, Unready::Draft | Unready::Unapproved)
     }
 
     /// Only when a round may be about to open, since it costs requests.
@@ -115,6 +116,6 @@ fn judge_ci(
     }
     // A CI service can report any time it likes, and one in the future must not put the round off.
     let last_change = counted().filter_map(|check| check.changed_at).filter(|at| *at <= now + settings.ci_settle).max();
-    let until = last_change.unwrap_or(since) + settings.ci_settle;
+    let until = last_change.map_or(since, |at| at.max(since)) + settings.ci_settle;
     (now < until).then_some(Unready::CiSettling { until })
 }

@@ -52,6 +52,8 @@ pub struct Review {
     /// The rejections that hold up a pass until a human has seen them.
     pub(super) held: Vec<FindingId>,
     pub(super) moves: Vec<RecordedMove>,
+    /// The target has moved since `terms` were read.
+    pub(super) terms_are_old: bool,
     pub(super) intent: Option<Intent>,
     /// Since when it has waited for CI to finish or settle.
     pub(super) ci_since: Option<Timestamp>,
@@ -101,6 +103,7 @@ impl Review {
             fell_short: false,
             held: Vec::new(),
             moves: Vec::new(),
+            terms_are_old: false,
             intent: None,
             ci_since: None,
             ci_overdue: None,
@@ -192,6 +195,8 @@ impl Review {
             return;
         };
         if let Some(pull) = &position.pull {
+            self.terms_are_old |= position.tip != self.position.tip || pull.target != self.subject.target;
+            self.replan |= self.terms_are_old && self.is_let_through_as_advice();
             self.aim_at(pull.target.clone());
             self.subject.repo = pull.url.clone();
         }
@@ -205,6 +210,11 @@ impl Review {
             self.leave_standing();
         }
         (self.position, self.closed) = (position, false);
+    }
+
+    /// Its check does not block, though it has not passed, so it must notice when the policy starts to enforce.
+    pub(super) fn is_let_through_as_advice(&self) -> bool {
+        self.terms.advisory && !matches!(self.standing, Some(Standing::Passed(_)))
     }
 
     pub(super) fn rests_on_policy_alone(&self) -> bool {
@@ -276,7 +286,7 @@ impl Review {
             Some(Standing::Passed(_)) if plan.terms.trial == self.terms.trial => return,
             _ => self.standing = None,
         }
-        self.terms = plan.terms.clone();
+        (self.terms, self.terms_are_old) = (plan.terms.clone(), false);
         self.intent = plan.intent.clone().or(self.intent.take());
         for job in self.jobs.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
             job.pool = plan.terms.pool.clone();

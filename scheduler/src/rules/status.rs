@@ -181,7 +181,7 @@ impl Gate {
         let mut status = Status {
             id: id.clone(),
             state: said.state,
-            reason: said.reason,
+            reason: said.reason + &said.detail,
             next: said.next,
             resume_at: said.resume_at,
             repo: review.subject.repo.clone(),

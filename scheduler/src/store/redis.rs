@@ -25,7 +25,7 @@ const TABLES: [Table; 5] = [Table::OpenReviews, Table::ClosedReviews, Table::Out
 const DURABLE: [(&str, &str); 3] =
     [("appendonly", "yes"), ("appendfsync", "always"), ("maxmemory-policy", "noeviction")];
 
-/// Keys: the fencing number, the lease, the connection's number. Returns a new fencing number, or 0 while the lease is held.
+/// Keys: the fencing number, the lease, the connection's number. Returns a new fencing number, or 0 if it is held.
 static ACQUIRE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if redis.call('SET', KEYS[2], 1, 'NX', 'PX', ARGV[1])
@@ -37,7 +37,9 @@ static ACQUIRE: LazyLock<Script> = LazyLock::new(|| {
 /// Sets how long the lease has left. It may have run out meanwhile: what counts is that nobody has taken it since.
 static EXTEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end redis.call('SET', KEYS[2], 1, 'PX', ARGV[2]) return 1",
+        "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+         redis.call('SET', KEYS[2], 1, 'PX', ARGV[2])
+         return 1",
     )
 });
 
@@ -46,7 +48,8 @@ static EXTEND: LazyLock<Script> = LazyLock::new(|| {
 static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-         if tonumber(ARGV[#ARGV]) < tonumber(redis.call('GET', KEYS[#KEYS]) or 0) then return redis.error_reply('stale') end
+         if tonumber(ARGV[#ARGV]) < tonumber(redis.call('GET', KEYS[#KEYS]) or 0)
+         then return redis.error_reply('stale') end
          redis.call('SET', KEYS[#KEYS], ARGV[#ARGV])
          for i = 2, #ARGV - 1, 3 do
            local table = KEYS[tonumber(ARGV[i])]

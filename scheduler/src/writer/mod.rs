@@ -131,7 +131,7 @@ impl Writer {
         echoes.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let now = Timestamp::now();
-            let until_deadline = self.gate.next_deadline(now).map(|deadline| now.duration_until(deadline.max(now)));
+            let deadline = self.gate.next_deadline(now).unwrap_or(now + self.planner.settings().lease).max(now);
             let (mut inbox, mut requests) = (Vec::new(), Vec::new());
             tokio::select! {
                 1.. = self.link.inbox.recv_many(&mut inbox, BATCH) => {}
@@ -139,7 +139,7 @@ impl Writer {
                 Some(looked) = self.looks.join_next() => self.looked(looked?),
                 Some(sent) = self.grants.join_next() => sent?,
                 _ = echoes.tick() => self.send(Outbound::Echo(ToScheduler::Echo { sent_at: Timestamp::now() })),
-                () = tokio::time::sleep(until_deadline.unwrap_or_default().unsigned_abs()), if until_deadline.is_some() => {}
+                () = tokio::time::sleep(now.duration_until(deadline).unsigned_abs()) => {}
             }
             for inbound in inbox {
                 self.receive(inbound).await;

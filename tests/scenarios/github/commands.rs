@@ -56,8 +56,9 @@ fn fork_spends_nothing_until_a_human_approves_that_head() {
     hub.hold_webhooks();
     hub.comment(1, "lead", "/brake1 approve");
     let slipped_in = hub.push(1, "something else\n");
+    hub.comment(1, "lead", &format!("/brake1 approve {}", &slipped_in[..8]));
     hub.release_webhooks_backwards_and_twice();
-    assert!(hub.wait_for_comments(2)[1].contains("may have moved"));
+    assert!(hub.wait_for_comments(3)[1..].iter().all(|reply| reply.contains("may have moved")));
     assert!(hub.world.model.jobs().is_empty());
 
     hub.comment(1, "lead", &format!("/brake1 approve {}", &slipped_in[..8]));

@@ -17,7 +17,7 @@ fn polling_alone_carries_a_review() {
         hub.ci_run("tests", None);
         hub.world.model.script(one_finding_at_first);
         hub.open(|_| {});
-        hub.wait_for_check("pending", "tests");
+        hub.wait_for_check("pending", "CI has not finished");
         hub.ci_run("tests", Some("success"));
         hub.wait_for_comments(1);
         (0..110).for_each(|_| hub.comment(1, "lead", "Just talk."));

@@ -136,8 +136,19 @@ fn merge_queue_commit_gets_its_pull_requests_result() {
         let hub = OnGitHub::with(Mode::Serve, Auth::App, &format!("sweep = '{sweep}'\nsettle = '0s'"), |_| {});
         hub.open(|_| {});
         hub.wait_for_check("success", "");
-        let (queued, branch) = (hub.world.repo.commit("Merge"), "refs/heads/gh-readonly-queue/main/pr-1-0a1b");
-        hub.push_ref("HEAD", branch);
+        let (repo, main) = (&hub.world.repo, hub.world.repo.git(&["rev-parse", "main"]));
+        // Branches that only look like the queue's: another tree, a base of their own, another target.
+        let forged = repo.push("a.txt", "unreviewed\n");
+        for name in [format!("main/pr-1-{main}"), format!("main/pr-1-{forged}"), format!("mine/pr-1-{main}")] {
+            hub.push_ref("HEAD", &format!("refs/heads/gh-readonly-queue/{name}"));
+        }
+        repo.git(&["reset", "--quiet", "--hard", "HEAD~"]);
+        let sweeps = || hub.github.state().reads.iter().filter(|read| read.contains("matching-refs")).count();
+        let before = sweeps();
+        wait_until("a sweep has seen them", || by_webhook || sweeps() > before + 1);
+
+        let (queued, branch) = (repo.commit("Merge"), format!("refs/heads/gh-readonly-queue/main/pr-1-{main}"));
+        hub.push_ref("HEAD", &branch);
         if by_webhook {
             hub.deliver(
                 "merge_group",
@@ -145,7 +156,7 @@ fn merge_queue_commit_gets_its_pull_requests_result() {
             );
         }
         hub.wait_for_check("success", "round 1");
-        assert_eq!(hub.world.model.jobs().len(), 3);
+        assert_eq!((hub.world.model.jobs().len(), hub.check(&forged)), (3, None));
     }
 }
 
@@ -193,4 +204,35 @@ fn invalid_policy_leaves_the_check_pending_and_says_where() {
     hub.set_policy("");
     hub.comment(1, "agent", "/brake1 review");
     hub.wait_for_check("success", "");
+}
+
+#[test]
+fn advice_turns_into_a_block_when_the_policy_starts_to_enforce() {
+    for (policy, result) in [("", "failure"), ("mode = 'typo'", "pending")] {
+        let hub = OnGitHub::with(Mode::Serve, Auth::App, "sweep = '1s'\nsettle = '0s'", |_| {});
+        hub.set_policy("mode = 'advisory'");
+        hub.world.model.script(one_finding_at_first);
+        hub.open(|_| {});
+        hub.wait_for_check("neutral", "Needs the author");
+        hub.set_policy(policy);
+        hub.wait_for_check(result, "");
+    }
+}
+
+#[test]
+fn what_an_evaluator_said_of_its_failure_is_not_posted() {
+    let hub = hub();
+    hub.world.model.script(|_| Reply::Raw(json!({ "stopped": { "cause": "x", "message": "account 42" } }).to_string()));
+    hub.open(|_| {});
+    let comment = hub.wait_for_comments(1).remove(0);
+    hub.wait_for_check("failure", "below its floor");
+    assert!(!format!("{comment}{:?}", hub.github.state().check_runs).contains("account"));
+    assert!(hub.world.run(&["status", "acme/app#1"]).exits(4).stdout.contains("account 42"));
+}
+
+#[test]
+fn review_of_a_deleted_repository_closes() {
+    let hub = with_a_finding(hub());
+    hub.github.state().names = vec!["acme/another".into()];
+    assert_eq!(hub.world.run(&["status", "--review", "pr-1-1"]).json(3)["state"], "closed");
 }

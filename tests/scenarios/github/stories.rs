@@ -37,7 +37,7 @@ fn from_opened_to_passed(auth: Auth) {
     });
     hub.ci_run("tests", None);
     hub.open(|pull| pull.body = "Fixes #40, and see #41.".into());
-    hub.wait_for_check("pending", "tests");
+    hub.wait_for_check("pending", "CI has not finished");
     assert!(hub.world.model.jobs().is_empty());
 
     hub.ci_run("tests", Some("success"));
@@ -100,8 +100,10 @@ fn clean_pull_request_stays_inside_its_request_budget(auth: Auth) {
     hub.world.model.script(|_| Reply::Hold);
     hub.ci_run("tests", None);
     hub.open(|_| {});
-    hub.wait_for_check("pending", "tests");
-    hub.ci_run("tests", Some("success"));
+    hub.wait_for_check("pending", "CI has not finished");
+    for job in ["lint", "build", "tests"] {
+        hub.ci_run(job, Some("success"));
+    }
     hub.wait_for_check("pending", "Evaluating");
     hub.world.model.script(|job| job.clean());
     hub.wait_for_check("success", "");

@@ -173,7 +173,7 @@ fn route(github: &FakeGitHub, state: &mut State, request: &Request, path: &[&str
 }
 
 fn shown_run(run: &Value) -> Value {
-    let fields = ["id", "name", "head_sha", "status", "conclusion", "completed_at", "external_id", "app"];
+    let fields = ["id", "name", "head_sha", "status", "conclusion", "started_at", "completed_at", "external_id", "app"];
     fields.map(|key| (key, run[key].clone())).into_iter().collect()
 }
 

@@ -51,7 +51,7 @@ impl Transcript {
         self.responses.push((message["id"].clone(), api_usage(&message["usage"])));
     }
 
-    /// The result's account misses a stream that broke, and only it knows of requests that Claude Code makes for itself.
+    /// The result's account misses a stream that broke, and only it knows of Claude Code's own requests.
     pub fn usage(&self) -> Option<Usage> {
         let streamed: Usage = self.responses.iter().map(|(_, usage)| *usage).sum();
         let booked = self.result.as_ref().and_then(|result| result["modelUsage"].as_object());

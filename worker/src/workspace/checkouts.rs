@@ -21,8 +21,17 @@ const KEPT_FOR: Duration = Duration::from_hours(1);
 const KEPT_IN_A_REPOSITORY: usize = 8;
 
 /// A symlink becomes a plain file that holds its target, so it leads nowhere.
-const CONFIG: &str = "[core]\nsymlinks = false\nfsmonitor = false\nhooksPath = /dev/null\nfsync = none\n[gc]\nauto = 0\n\
-                      [checkout]\nworkers = 0\n";
+const CONFIG: &str = "
+[core]
+symlinks = false
+fsmonitor = false
+hooksPath = /dev/null
+fsync = none
+[gc]
+auto = 0
+[checkout]
+workers = 0
+";
 
 /// These outrank the change's own attributes: every file is its blob, byte for byte, and no filter runs.
 const ATTRIBUTES: &str = "* -text -ident -filter !eol !working-tree-encoding !diff\n";
@@ -74,15 +83,14 @@ impl Checkouts {
         let is_full = checkouts.len() >= KEPT_IN_A_REPOSITORY;
         let can_move =
             |checkout: &Arc<Checkout>| Arc::strong_count(checkout) == 1 && (is_full || checkout.is_spare_for(review));
-        let dir = match checkouts.iter().position(can_move) {
+        let (dir, from) = match checkouts.iter().position(can_move).map(|idle| checkouts.remove(idle)) {
             Some(idle) => {
-                let dir = checkouts.remove(idle).dir.clone();
-                fs::remove_file(marker(&dir)).await?;
-                dir
+                fs::remove_file(marker(&idle.dir)).await?;
+                (idle.dir.clone(), Some(idle.commit.clone()))
             }
-            None => create(&home, source, commit).await?,
+            None => (create(&home, source, commit).await?, None),
         };
-        if let Err(error) = Git::sealed(&dir).run(&["read-tree", "--reset", "-u", commit.as_str()]).await {
+        if let Err(error) = read_tree(&dir, from.as_ref(), commit).await {
             super::remove_tree(&dir).await;
             return Err(error.context(format!("cannot check out {}", commit.short())));
         }
@@ -95,6 +103,17 @@ impl Checkouts {
         checkouts.push(checkout.clone());
         Ok(checkout)
     }
+}
+
+/// Told where it comes from, git does not look at the files that stay. That commit may have been pruned, though.
+async fn read_tree(dir: &Path, from: Option<&Sha>, to: &Sha) -> anyhow::Result<()> {
+    let (git, read) = (Git::sealed(dir), ["read-tree", "--reset", "-u"]);
+    if let Some(from) = from
+        && git.run(&[&read[..], &[from.as_str(), to.as_str()]].concat()).await.is_ok()
+    {
+        return Ok(());
+    }
+    git.run(&[&read[..], &[to.as_str()]].concat()).await.map(drop)
 }
 
 /// Written last and removed first, so a checkout without it was cut short.

@@ -1,0 +1,148 @@
+//! Comments: a round's findings, an escalation, and replies to commands.
+
+use std::collections::BTreeSet;
+
+use brake1_common::{
+    ids::Digest,
+    instrument::{Decision, Finding},
+    text::{count, join, shorten},
+};
+
+use super::{MAX_BODY_BYTES, fitting, how_to_answer, place, ruling};
+use crate::{
+    github::inert::{block, prose, span, url_path},
+    rules::{CommentReply, Reading, Refusal, Role, Sheet, Status},
+};
+
+const MAX_FINDINGS_A_COMMENT: usize = 100;
+const MARKER: &str = "<!-- brake1 covers:";
+
+/// What a comment of brake1's says that it covers.
+pub fn covered_by(body: &str) -> Option<Vec<String>> {
+    Some(body.strip_prefix(MARKER)?.split_once("-->")?.0.split_whitespace().map(str::to_owned).collect())
+}
+
+fn comment(covers: impl IntoIterator<Item = impl ToString>, parts: &[String]) -> String {
+    format!("{MARKER} {} -->\n{}\n", join(covers, " "), parts.join("\n\n"))
+}
+
+/// The first comment that is still missing: findings, then an escalation, then replies.
+pub fn next_comment(sheet: &Sheet, covered: &BTreeSet<String>) -> Option<String> {
+    let escalation = || {
+        sheet.escalation.as_ref().filter(|key| !covered.contains(*key)).map(|key| comment([key], &escalation(sheet)))
+    };
+    let reply = || {
+        let mut keyed = sheet.replies.iter().map(|reply| (format!("reply-{}", reply.comment), reply));
+        keyed.find(|(key, _)| !covered.contains(key)).map(|(key, reply)| comment([key], &refusals(reply)))
+    };
+    findings_comment(sheet, covered).or_else(escalation).or_else(reply)
+}
+
+/// The findings of one round that no comment holds yet. What does not fit goes into the next.
+fn findings_comment(sheet: &Sheet, covered: &BTreeSet<String>) -> Option<String> {
+    let status = &sheet.status;
+    let is_missing = |finding: &&Finding| !covered.contains(&finding_key(status, finding));
+    let round = &status.rounds[status.findings.iter().find(is_missing)?.round as usize - 1];
+    let of_round = || status.findings.iter().filter(|finding| finding.round == round.number);
+    let is_first = of_round().all(|finding| is_missing(&finding));
+    let more = if is_first { "" } else { ", continued" };
+    let mut parts = vec![format!(
+        "## brake1: {} in round {}, at {}{more}",
+        count(of_round().count(), "finding"),
+        round.number,
+        round.head.short()
+    )];
+
+    let (mut keys, mut ids, mut size) = (Vec::new(), Vec::new(), 0);
+    for finding in of_round().filter(is_missing).take(MAX_FINDINGS_A_COMMENT) {
+        let section = section(sheet, finding, &finding.id.to_string());
+        size += section.len();
+        if size > MAX_BODY_BYTES && !keys.is_empty() {
+            break;
+        }
+        parts.push(section);
+        keys.push(finding_key(status, finding));
+        ids.extend(Some(finding.id).filter(|id| finding.ruling.is_none() && status.pending.contains(id)));
+    }
+    let clean = round.axes.iter().filter(|axis| is_first && axis.reading == Reading::Consistent);
+    let basis = |bases: &[String]| prose(&shorten(bases.first().map_or("", String::as_str), 160));
+    let clean = join(clean.map(|axis| format!("- {} is clean: {}", span(axis.id.as_str()), basis(&axis.bases))), "\n");
+    parts.extend((!clean.is_empty()).then_some(clean));
+    if let Some(first) = ids.first() {
+        parts.push("Answer each finding in a comment, with a line such as these. Then push the fixes for those that you accept.".into());
+        parts.push(block(&format!("/brake1 accept {}\n/brake1 reject {first} <reason>", join(&ids, " "))));
+    }
+    Some(comment(keys, &parts))
+}
+
+/// More than its id, since a brake1 that has lost its state, or runs elsewhere, counts from F1 again.
+fn finding_key(status: &Status, finding: &Finding) -> String {
+    let head = status.rounds[finding.round as usize - 1].head.as_str();
+    let digest = Digest::of([head, &finding.axis].into_iter().chain(finding.reasons.first().map(String::as_str)));
+    format!("{}.{}", finding.id, &digest.short()[..8])
+}
+
+fn section(sheet: &Sheet, finding: &Finding, label: &str) -> String {
+    let round = &sheet.status.rounds[finding.round as usize - 1];
+    let of =
+        round.axes.iter().find(|axis| axis.id.as_str() == finding.axis).map_or(round.verdicts, |axis| axis.verdicts);
+    let (commit, note) = if finding.removed { (&round.base, ", before the change") } else { (&round.head, "") };
+    let place = match finding.verified {
+        true => format!(
+            "[{}]({}/blob/{commit}/{}#L{}){note}",
+            place(finding),
+            sheet.pull.url,
+            url_path(&finding.path),
+            finding.line
+        ),
+        false => format!("{}, unverified: this quote is not in that file", place(finding)),
+    };
+    let title =
+        format!("### {label} · {} · raised by {} of {of}", span(&shorten(&finding.axis, 64)), finding.raised_by);
+    let mut parts = vec![title, place, block(&shorten(&finding.quote, 4_000))];
+    let mut said = BTreeSet::new();
+    let reasons = finding.reasons.iter().filter(|reason| said.insert(*reason));
+    parts.extend(reasons.map(|reason| format!("- {}", prose(&shorten(reason, 6_000)))));
+    parts.extend(ruling(finding).map(|ruling| format!("It was {ruling}")));
+    fitting(parts).join("\n\n")
+}
+
+fn escalation(sheet: &Sheet) -> Vec<String> {
+    let status = &sheet.status;
+    let mut parts = vec!["## brake1 needs a human".to_owned()];
+    parts.extend((!sheet.escalate_to.is_empty()).then(|| sheet.escalate_to.join(" ")));
+    parts.push(format!("The review has stopped: {}", prose(&shorten(&status.reason, 2_000))));
+    let mut details = Vec::new();
+    for finding in status.findings.iter().filter(|finding| status.pending.contains(&finding.id)) {
+        if let Some(settled) = status.findings.iter().find(|settled| Some(settled.id) == finding.repeats) {
+            details.push(section(sheet, finding, &finding.id.to_string()));
+            details.push(section(sheet, settled, &format!("It repeats {}", settled.id)));
+        } else if finding.ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Reject) {
+            details.push(section(sheet, finding, &finding.id.to_string()));
+        }
+    }
+    [parts, fitting(details), how_to_answer(status)].concat()
+}
+
+fn refusals(reply: &CommentReply) -> Vec<String> {
+    let why = |refusal: &Refusal| match refusal {
+        _ if reply.role == Role::Viewer => {
+            "Only the pull request's author and people with write access can give commands.".to_owned()
+        }
+        Refusal::NeedsHuman(what) => {
+            format!(
+                "{} needs a human: someone with write access, other than whoever opened this pull request.",
+                prose(what)
+            )
+        }
+        Refusal::MayHaveMoved(head) => {
+            format!(
+                "The head may have moved since you wrote, and is now {}. If that is the commit you mean, ask again.",
+                span(head.as_str())
+            )
+        }
+        other => prose(&shorten(&other.to_string(), 500)),
+    };
+    let reasons: BTreeSet<_> = reply.refusals.iter().map(|refusal| format!("- {}", why(refusal))).collect();
+    fitting([format!("@{} Not all of that comment took effect:", reply.to)].into_iter().chain(reasons).collect())
+}
