@@ -1,7 +1,7 @@
 //! `brake1 policy` and `review --dry-run`, in words.
 
 use brake1_common::{
-    text::{count, join, visible},
+    text::{count, first_few, join, visible},
     usage::Money,
 };
 use brake1_scheduler::{
@@ -47,7 +47,7 @@ pub fn dry_run(run: &DryRun) -> String {
         ),
     };
     let deviations = run.deviations.iter().map(|deviation| format!("deviation: {deviation}"));
-    let unsent = (!run.unsent.is_empty()).then(|| format!("too big to send: {}", join(&run.unsent, ", ")));
+    let unsent = (!run.unsent.is_empty()).then(|| format!("too big to send: {}", first_few(&run.unsent)));
     out.extend(deviations.chain(unsent).chain([summary, "Nothing was sent.".into()]).map(|line| visible(&line) + "\n"));
     out
 }

@@ -2,7 +2,7 @@
 
 use brake1_common::{
     instrument::Finding,
-    text::{count, join, shorten, visible},
+    text::{count, first_few, join, shorten, visible},
 };
 use brake1_scheduler::{
     forge::{LocalRepo, short_name},
@@ -38,11 +38,10 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     lines.extend(
         (status.confidence == Confidence::Reduced).then(|| ("confidence", "reduced; watch it after the merge".into())),
     );
-    lines.extend(
-        (!status.unsent.is_empty()).then(|| {
-            ("too big to send", format!("{}; evaluators were told to read these", join(&status.unsent, ", ")))
-        }),
-    );
+    lines
+        .extend((!status.unsent.is_empty()).then(|| {
+            ("too big to send", format!("{}; evaluators were told to read these", first_few(&status.unsent)))
+        }));
     lines.extend((!status.jobs.is_empty() && detail >= Detail::Findings).then(|| ("cost", cost(status))));
     lines.extend(status.next.clone().map(|next| ("next", next)));
     lines.extend(other_moves(status).iter().map(|command| ("  or", invocation.complete(command, status))));

@@ -25,6 +25,13 @@ pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) ->
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// A list for a line of text, however long the list is.
+pub fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let more = (names.len() > SHOWN).then(|| format!("{} more", names.len() - SHOWN));
+    join(names.iter().take(SHOWN).cloned().chain(more), ", ")
+}
+
 /// Spells out the characters that would move a cursor, start a line or reorder what is shown.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

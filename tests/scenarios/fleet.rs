@@ -148,10 +148,8 @@ fn malformed_message_is_set_aside_and_counted() {
     }
     world.review(0);
     wait_until("all four are set aside", || queue_length(&format!("{}.malformed", world.prefix)) == 4);
-    assert_eq!(
-        [&world.metrics_url, &worker].map(|url| World::metric(url, &["brake1_malformed_messages_total"])),
-        [2, 2]
-    );
+    let counted = || [&world.metrics_url, &worker].map(|url| World::metric(url, &["brake1_malformed_messages_total"]));
+    wait_until("each side has counted its two", || counted() == [2, 2]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use brake1_common::{
     answer::Stop,
     ids::FindingId,
-    text::{count, join},
+    text::{count, first_few, join},
 };
 use jiff::Timestamp;
 
@@ -149,13 +149,8 @@ impl Skip {
 impl RefusedApply {
     pub fn reason(&self) -> String {
         let who = if self.by_operator { "the operator" } else { "--no-apply" };
-        format!("the change edits rules ({}), and {who} forbids applying them", join(&self.rules, ", "))
+        format!("the change edits rules ({}), and {who} forbids applying them", first_few(&self.rules))
     }
-}
-
-fn some_of(names: &[String]) -> String {
-    let more = names.len().checked_sub(6).map(|beyond| format!("{} more", beyond + 1));
-    join(names.iter().take(5).cloned().chain(more), ", ")
 }
 
 fn ids(findings: &[FindingId]) -> String {
@@ -178,12 +173,12 @@ impl Review {
                 );
             }
             Unready::Draft => "the pull request is a draft".to_owned(),
-            Unready::CiFailed(checks) => format!("CI failed ({})", some_of(checks)),
+            Unready::CiFailed(checks) => format!("CI failed ({})", first_few(checks)),
             Unready::CiRunning { .. } => "CI has not finished".to_owned(),
             Unready::CiSettling { .. } => "CI needs a moment to settle".to_owned(),
         };
         let detail = if let Unready::CiRunning { checks, .. } = unready {
-            format!(" ({})", some_of(checks))
+            format!(" ({})", first_few(checks))
         } else {
             String::new()
         };
@@ -240,7 +235,7 @@ impl Review {
                 (format!("the recurrence check has run out of attempts{last_stop}"), "brake1 retry".into())
             }
             Escalation::CiOverdue => {
-                let checks = self.ci_overdue.as_ref().map(|(_, checks)| some_of(checks)).unwrap_or_default();
+                let checks = self.ci_overdue.as_ref().map(|(_, checks)| first_few(checks)).unwrap_or_default();
                 (format!("CI did not finish in time ({checks})"), "brake1 retry".into())
             }
             Escalation::StandingRejections => {

@@ -59,7 +59,9 @@ fn comment_and_check_are_posted_once_though_their_replies_are_lost() {
             state.check_runs.len() + state.statuses.iter().filter(|status| status["state"] == "failure").count(),
             1
         );
-        assert!(state.writes.windows(2).all(|pair| pair[1] - pair[0] > Duration::from_millis(100)), "writes are paced");
+        // The first may have been slow to arrive, which would bring it nearer to the second.
+        let (count, span) = (state.writes.len(), state.writes[state.writes.len() - 1] - state.writes[0]);
+        assert!(count >= 3 && span > Duration::from_secs(count as u64 - 1) / 2, "{count} writes in {span:?}");
     }
 }
 
@@ -74,7 +76,7 @@ fn nothing_passes_and_nothing_is_lost_while_github_is_down_or_limiting() {
         if is_down {
             hub.github.state().is_down = true;
         } else {
-            hub.github.state().limited_until = Some(Instant::now() + Duration::from_secs(5));
+            hub.github.state().limited_until = Some(Instant::now() + Duration::from_secs(12));
         }
         hub.world.model.script(|job| job.clean());
         wait_until("the review waits for GitHub", || hub.world.run(&["list"]).json(0)[0]["state"] == "paused");

@@ -119,11 +119,11 @@ fn sweep_of_500_unchanged_repositories_is_free_after_the_first() {
     let swept =
         |name: &str| hub.github.state().reads.iter().filter(|read| read.contains(&format!("/{name}/pulls?"))).count();
     // A sweep is paced, and takes longer than one wait may.
-    for name in ["empty-250", "empty-500"] {
-        wait_until("the first sweep moves on", || swept(name) == 1);
+    for name in ["empty-125", "empty-250", "empty-375", "empty-500"] {
+        wait_until("the first sweep moves on", || swept(name) >= 1);
     }
     let charged = hub.github.state().charged_reads;
-    wait_until("the second sweep is well under way", || swept("empty-50") == 2);
+    wait_until("the second sweep is well under way", || swept("empty-50") >= 2);
     println!("the first sweep cost {charged} requests");
     assert!(charged < 520 && hub.github.state().charged_reads == charged, "{charged}");
 }
