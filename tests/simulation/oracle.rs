@@ -68,6 +68,7 @@ impl Oracle {
         if status.state == State::Passed && !was_passed {
             self.check_pass(&status, plan);
         }
+        assert!(status.state != State::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
         self.check_findings(&status);
 
         let situations = [
@@ -86,7 +87,6 @@ impl Oracle {
             self.seen.insert("override");
             return;
         };
-        assert!(status.pending.is_empty(), "it passed over a finding that waits");
         if status.reverified {
             let is_clean = |round: u32| {
                 let asked_the_same = |verdict: &&Verdict| {
@@ -107,6 +107,8 @@ impl Oracle {
 
     fn check_findings(&mut self, status: &Status) {
         let shown: BTreeSet<String> = status.findings.iter().flat_map(|finding| finding.reasons.clone()).collect();
+        let reasons: usize = status.findings.iter().map(|finding| finding.reasons.len()).sum();
+        assert_eq!(reasons, shown.len(), "a repeated report was taken twice");
         assert!(shown.is_superset(&self.shown), "a finding that was shown has vanished");
         // A round shows its axes once it has closed and its findings are checked.
         for round in status.rounds.iter().filter(|round| !round.axes.is_empty()) {

@@ -317,6 +317,7 @@ impl World {
         self.recover();
         self.running.extend(late);
         self.take(Step::Finish(0, Ending::Finding));
+        self.take(Step::Repeat(0));
     }
 
     /// The faults stop and people do what the status asks of them. That must lead to a pass, with no override.
