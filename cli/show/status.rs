@@ -65,8 +65,7 @@ fn state(state: State) -> StyledObject<String> {
 }
 
 fn other_moves(status: &Status) -> Vec<String> {
-    let unruled = |finding: &&Finding| finding.ruling.is_none() && status.pending.contains(&finding.id);
-    let mut unruled = status.findings.iter().filter(unruled);
+    let mut unruled = status.pending_findings().filter(|finding| finding.ruling.is_none());
     let reject = |finding: &Finding| format!("brake1 reject {} --reason '…'", finding.id);
     match status.state {
         State::NeedsAuthor => unruled.next().map(reject).into_iter().collect(),
@@ -85,9 +84,9 @@ fn pending_findings(status: &Status) -> String {
         findings::diagnostic(finding, label, axis.map(|axis| axis.verdicts))
     };
     let mut out = String::new();
-    for finding in status.findings.iter().filter(|finding| status.pending.contains(&finding.id)) {
+    for finding in status.pending_findings() {
         out += &diagnostic(finding, &finding.id.to_string());
-        if let Some(settled) = status.findings.iter().find(|settled| Some(settled.id) == finding.repeats) {
+        if let Some(settled) = status.repeated_by(finding) {
             out += &diagnostic(settled, &format!("{} repeats {}", finding.id, settled.id));
         }
     }

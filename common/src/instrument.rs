@@ -82,3 +82,9 @@ pub struct Finding {
     pub repeats: Option<FindingId>,
     pub ruling: Option<Ruling>,
 }
+
+impl Finding {
+    pub fn decision(&self) -> Option<Decision> {
+        self.ruling.as_ref().map(|ruling| ruling.decision)
+    }
+}

@@ -129,7 +129,7 @@ impl Handle {
     }
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
-        Ok(self.existing(wanted).await?.0.review_id())
+        Ok(self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?.review_id())
     }
 
     /// Runs `call` in the writer, with the review `recalled` in memory, and answers once its changes are stored.

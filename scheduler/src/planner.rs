@@ -138,7 +138,7 @@ impl Planner {
     pub async fn policy(&self, subject: &Subject, position: &Position) -> anyhow::Result<(InForce, Option<String>)> {
         let git = self.forge.git(subject, position).await?;
         let mut tip = git.files(&position.tip).await?;
-        self.read_policy(&subject.target, &Snapshot::new(&mut tip), &mut git.objects()?).await
+        self.read_policy(position.target(subject), &Snapshot::new(&mut tip), &mut git.objects()?).await
     }
 
     async fn read_policy(
@@ -182,8 +182,7 @@ impl Planner {
             instrument::commit_messages(&git, &baseline)
         )?;
         let tip = Snapshot::new(&mut tip);
-        let target = position.pull.as_ref().map_or(&subject.target, |pull| &pull.target);
-        let policy = self.read_policy(target, &tip, &mut objects).await?.0.policy;
+        let policy = self.read_policy(position.target(subject), &tip, &mut objects).await?.0.policy;
 
         let terms = self.terms(&policy, trial);
         let mut plan =

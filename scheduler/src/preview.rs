@@ -68,11 +68,14 @@ impl Planner {
         let position = self.forge().locate(&subject, None).await?;
         let position =
             position.with_context(|| format!("unknown ref {}; name a branch with --base", subject.branch))?;
-        let target = position.pull.as_ref().map_or(&subject.target, |pull| &pull.target).clone();
-        let subject = Subject { target: target.clone(), ..subject };
         let (in_force, file) = self.policy(&subject, &position).await?;
         let ignored = in_force.ignored.into_iter().map(str::to_owned).collect();
-        Ok(PolicyInForce { target, file, ignored, policy: toml::Table::try_from(in_force.policy)? })
+        Ok(PolicyInForce {
+            target: position.target(&subject).to_owned(),
+            file,
+            ignored,
+            policy: toml::Table::try_from(in_force.policy)?,
+        })
     }
 
     pub async fn dry_run(

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::rules::Listed;
 
-/// A sweep takes at most half of the reads that a minute allows, so that it cannot hold up a review.
+/// So many repositories are swept without a rest.
 const BURST: usize = 50;
+/// Leaves about half of the reads that a minute allows to the reviews.
 const BETWEEN_REPOSITORIES: Duration = Duration::from_millis(200);
 /// Failures and events can ask for a sweep early, but not for one after another.
 const SHORTEST_REST: Duration = Duration::from_secs(5);

@@ -40,11 +40,7 @@ impl Material<'_> {
     }
 
     fn prompt(&self, axes: &[Axis], language: &str) -> String {
-        let ruled = |decision| {
-            listed(
-                self.earlier.iter().filter(|finding| finding.ruling.as_ref().is_some_and(|r| r.decision == decision)),
-            )
-        };
+        let ruled = |decision| listed(self.earlier.iter().filter(|finding| finding.decision() == Some(decision)));
         let (rejected, accepted) = (ruled(Decision::Reject), ruled(Decision::Accept));
         let fence = Fence::around([self.intent, &rejected, &accepted, &self.diff.text]);
         let material = |text| fence.enclose("material", text);

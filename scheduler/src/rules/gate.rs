@@ -128,8 +128,11 @@ impl Gate {
 
     /// The caller has made sure that the forge was read since the move was asked for.
     pub fn make(&mut self, id: &ReviewId, made: Move, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
-        let paused = self.reviews.get(id).filter(|tracked| self.describe(tracked, now).pause.is_some());
-        if let (Move::Retry { .. }, Some(pool)) = (&made, paused.map(|tracked| tracked.review.terms.pool.clone())) {
+        if let Move::Retry { .. } = made
+            && let Some(tracked) = self.reviews.get(id)
+            && self.describe(tracked, now).pause.is_some()
+        {
+            let pool = tracked.review.terms.pool.clone();
             // Someone who has raised a limit knows better than the time that the provider named.
             made.check_form(actor.role)?;
             self.lanes.entry(pool.clone()).or_default().reopen(now);

@@ -75,6 +75,11 @@ pub struct Draft {
 }
 
 impl Position {
+    /// A pull request can have been given another target since its subject was named.
+    pub fn target<'a>(&'a self, subject: &'a Subject) -> &'a str {
+        self.pull.as_ref().map_or(&subject.target, |pull| &pull.target)
+    }
+
     pub fn draft(&self) -> Draft {
         Draft { tree: self.tree.clone(), description: self.pull.as_ref().map(|pull| pull.description.clone()) }
     }

@@ -151,6 +151,15 @@ impl Spend {
 }
 
 impl Status {
+    pub fn pending_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| self.pending.contains(&finding.id))
+    }
+
+    /// The settled finding that this one repeats.
+    pub fn repeated_by(&self, finding: &Finding) -> Option<&Finding> {
+        self.findings.iter().find(|settled| Some(settled.id) == finding.repeats)
+    }
+
     /// The review goes on without anyone's help.
     pub fn is_under_way(&self) -> bool {
         matches!(self.state, State::Evaluating | State::Paused)

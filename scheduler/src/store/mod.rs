@@ -22,7 +22,7 @@ pub enum Table {
     Outages,
     /// Webhooks that were answered and are still to be followed.
     Hints,
-    /// What is known to stand on GitHub. Losing one costs a look-up.
+    /// What is known to stand on GitHub, and which pull request last came from each branch.
     Notes,
 }
 

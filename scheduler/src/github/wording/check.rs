@@ -99,10 +99,12 @@ pub fn check(sheets: &[Sheet]) -> Option<Check> {
     } else if gate != Gate::Pending {
         lines.extend(how_to_answer(status));
     }
-    let pending = status.findings.iter().filter(|finding| status.pending.contains(&finding.id));
     let raised_here = |finding: &&Finding| status.rounds[finding.round as usize - 1].head == status.head;
-    let annotations =
-        pending.filter(raised_here).filter(|finding| finding.verified && !finding.removed).map(annotation);
+    let annotations = status
+        .pending_findings()
+        .filter(raised_here)
+        .filter(|finding| finding.verified && !finding.removed)
+        .map(annotation);
     let (title, summary) = (shorten(&visible(&title), 250), fitting(lines).join("\n\n"));
     Some(Check { gate, title, summary, annotations: annotations.take(MAX_ANNOTATIONS).collect() })
 }
@@ -127,9 +129,7 @@ fn headline(status: &Status) -> String {
 fn pass_summary(status: &Status) -> Vec<String> {
     let mut lines =
         vec![format!("{}, for {}.", count(status.rounds.len(), "round"), span(&status.usage.cost().to_string()))];
-    let is_rejected =
-        |finding: &&Finding| finding.ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Reject);
-    for finding in status.findings.iter().filter(is_rejected) {
+    for finding in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
         lines.push(format!(
             "Left standing: **{}** at {}, {}",
             finding.id,

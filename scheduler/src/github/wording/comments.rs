@@ -113,11 +113,11 @@ fn escalation(sheet: &Sheet) -> Vec<String> {
     parts.extend((!sheet.escalate_to.is_empty()).then(|| sheet.escalate_to.join(" ")));
     parts.push(format!("The review has stopped: {}", prose(&shorten(&status.reason, 2_000))));
     let mut details = Vec::new();
-    for finding in status.findings.iter().filter(|finding| status.pending.contains(&finding.id)) {
-        if let Some(settled) = status.findings.iter().find(|settled| Some(settled.id) == finding.repeats) {
+    for finding in status.pending_findings() {
+        if let Some(settled) = status.repeated_by(finding) {
             details.push(section(sheet, finding, &finding.id.to_string()));
             details.push(section(sheet, settled, &format!("It repeats {}", settled.id)));
-        } else if finding.ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Reject) {
+        } else if finding.decision() == Some(Decision::Reject) {
             details.push(section(sheet, finding, &finding.id.to_string()));
         }
     }

@@ -46,20 +46,19 @@ fn ruling(finding: &Finding) -> Option<String> {
 }
 
 fn how_to_answer(status: &Status) -> Vec<String> {
-    let pending = || status.findings.iter().filter(|finding| status.pending.contains(&finding.id));
-    let repeat = pending().find(|finding| finding.repeats.is_some() && finding.ruling.is_none());
+    let repeat = status.pending_findings().find(|finding| finding.repeats.is_some() && finding.ruling.is_none());
     let rule_on = |finding: &Finding| format!("/brake1 accept {0}\n/brake1 reject {0} <reason>\n", finding.id);
     let (head, next) = (&status.head, status.next.as_deref().unwrap_or_default());
     let moves = match (status.state, repeat) {
         (State::NeedsAuthor, _) => {
-            let unruled = pending().find(|finding| finding.ruling.is_none());
+            let unruled = status.pending_findings().find(|finding| finding.ruling.is_none());
             return unruled
                 .map(|finding| vec!["Answer each finding in a comment:".into(), block(&rule_on(finding))])
                 .unwrap_or_default();
         }
         (State::Escalated, Some(finding)) => format!("{}/brake1 distinct {}\n", rule_on(finding), finding.id),
         (State::Escalated, None) if next.starts_with("brake1 retry") => "/brake1 retry\n".to_owned(),
-        (State::Escalated, None) => pending().next().map(rule_on).unwrap_or_default(),
+        (State::Escalated, None) => status.pending_findings().next().map(rule_on).unwrap_or_default(),
         (State::WaitingApproval, _) if next.starts_with("brake1 approve") => format!("/brake1 approve {head}\n"),
         (State::WaitingApproval, _) => String::new(),
         _ => return Vec::new(),
