@@ -1,40 +1,54 @@
 //! The JSON that every kind of evaluator answers in.
 
 use brake1_common::{
-    answer::{Answer, AxisAnswer, Cause, Found, Raised, Recurrence, Stop},
+    answer::{self, Answer, AxisAnswer, Cause, Found, Raised, Stop},
+    ids::FindingId,
     wire::Task,
 };
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// Four times what a model can write in one response.
 pub const MAX_BYTES: u64 = 2 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Axes {
     axes: Vec<WrittenAxis>,
 }
 
 /// `findings` must be there even when it is empty, or a misspelt key would read as a clean axis.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct WrittenAxis {
     id: String,
+    #[schemars(with = "String")]
     basis: Option<String>,
     findings: Vec<WrittenFinding>,
 }
 
 /// Lenient, since keeping an incomplete finding cannot pass a change.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct WrittenFinding {
+    #[schemars(with = "String")]
     path: Option<String>,
+    #[schemars(with = "u32")]
     line: Option<Value>,
+    #[schemars(with = "String")]
     quote: Option<String>,
     reason: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Recurrences {
     recurrences: Vec<Recurrence>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Recurrence {
+    #[schemars(with = "String")]
+    finding: FindingId,
+    #[schemars(with = "String")]
+    repeats: FindingId,
 }
 
 impl From<WrittenAxis> for AxisAnswer {
@@ -54,7 +68,10 @@ pub fn read(task: &Task, written: &Value) -> Answer {
         Task::Evaluate { .. } => {
             Axes::deserialize(written).map(|read| Answer::Axes(read.axes.into_iter().map(Into::into).collect()))
         }
-        Task::Recurrence { .. } => Recurrences::deserialize(written).map(|read| Answer::Recurrences(read.recurrences)),
+        Task::Recurrence { .. } => Recurrences::deserialize(written).map(|read| {
+            let recurrence = |Recurrence { finding, repeats }| answer::Recurrence { finding, repeats };
+            Answer::Recurrences(read.recurrences.into_iter().map(recurrence).collect())
+        }),
     };
     answer.unwrap_or_else(|error| {
         Answer::Stopped(Stop::new(Cause::InvalidAnswer, format!("not in the shape asked for: {error}")))
@@ -83,22 +100,48 @@ pub fn unfenced(output: &str) -> &str {
     if output.trim_start().starts_with('{') { output } else { fenced().unwrap_or(output) }
 }
 
-/// Uses only the keywords that structured output supports.
 pub fn schema(task: &Task) -> Value {
-    let text = || json!({ "type": "string" });
-    let list = |items| json!({ "type": "array", "items": items });
-    let object = |properties: Value| {
-        let required: Vec<_> = properties.as_object().into_iter().flat_map(|map| map.keys()).collect();
-        json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
-    };
     match task {
-        Task::Evaluate { .. } => {
-            let finding =
-                object(json!({ "path": text(), "line": { "type": "integer" }, "quote": text(), "reason": text() }));
-            object(json!({ "axes": list(object(json!({ "id": text(), "basis": text(), "findings": list(finding) }))) }))
-        }
-        Task::Recurrence { .. } => {
-            object(json!({ "recurrences": list(object(json!({ "finding": text(), "repeats": text() }))) }))
-        }
+        Task::Evaluate { .. } => strict_schema::<Axes>(),
+        Task::Recurrence { .. } => strict_schema::<Recurrences>(),
+    }
+}
+
+fn strict_schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings.with_transform(RecursiveTransform(make_strict)).into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// Strict structured output may refuse other keywords, an optional property, or an object that allows more properties.
+fn make_strict(schema: &mut Schema) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    keywords.retain(|keyword, _| matches!(keyword.as_str(), "type" | "properties" | "items"));
+    if let Some(Value::Object(properties)) = keywords.get("properties") {
+        keywords.insert("required".into(), properties.keys().cloned().collect());
+        keywords.insert("additionalProperties".into(), false.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn schemas_are_exactly_what_providers_accept() {
+        let axes = r#"{"type":"object","properties":{"axes":{"type":"array","items":
+            {"type":"object","properties":{"id":{"type":"string"},"basis":{"type":"string"},
+                "findings":{"type":"array","items":
+                    {"type":"object","properties":{"path":{"type":"string"},"line":{"type":"integer"},
+                        "quote":{"type":"string"},"reason":{"type":"string"}},
+                    "required":["path","line","quote","reason"],"additionalProperties":false}}},
+            "required":["id","basis","findings"],"additionalProperties":false}}},
+        "required":["axes"],"additionalProperties":false}"#;
+        let recurrences = r#"{"type":"object","properties":{"recurrences":{"type":"array","items":
+            {"type":"object","properties":{"finding":{"type":"string"},"repeats":{"type":"string"}},
+            "required":["finding","repeats"],"additionalProperties":false}}},
+        "required":["recurrences"],"additionalProperties":false}"#;
+        // The schemas are compared as text, since equal values may still differ in the order of their properties.
+        assert_eq!(strict_schema::<Axes>().to_string(), axes.replace([' ', '\n'], ""));
+        assert_eq!(strict_schema::<Recurrences>().to_string(), recurrences.replace([' ', '\n'], ""));
     }
 }
