@@ -50,9 +50,9 @@ pub fn mutations_of(valid: Value) -> impl Strategy<Value = Value> {
                     items.insert(node.index(items.len()), edit.get(items).clone())
                 }
                 (Some(Value::Object(fields)), None) if !fields.is_empty() => {
-                    let mut place = 0..;
+                    let mut position = 0..;
                     let gone = node.index(fields.len());
-                    fields.retain(|_, _| place.next() != Some(gone));
+                    fields.retain(|_, _| position.next() != Some(gone));
                 }
                 (Some(target), None) => *target = other,
                 (None, _) => {}

@@ -14,7 +14,7 @@ pub struct InvalidId {
 }
 
 /// A string that is checked wherever it enters, since it ends up in paths, keys and git arguments.
-macro_rules! checked_string {
+macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, $expected:literal, $valid:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -61,17 +61,17 @@ fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
-checked_string!(
+validated_string!(
     /// The full name of a git object.
     Sha, "a full git object name", |text| matches!(text.len(), 40 | 64) && is_hex(text)
 );
-checked_string!(
+validated_string!(
     /// A SHA-256 of content.
     Digest, "a digest", |text| text.len() == 64 && is_hex(text)
 );
-checked_string!(ReviewId, "a review id; `brake1 list` shows them", is_name);
-checked_string!(PoolName, "a pool name: use up to 64 letters, digits, `-` and `_`", is_name);
-checked_string!(AxisId, "an axis id: use up to 64 letters, digits, `-` and `_`", is_name);
+validated_string!(ReviewId, "a review id; `brake1 list` shows them", is_name);
+validated_string!(PoolName, "a pool name: use up to 64 letters, digits, `-` and `_`", is_name);
+validated_string!(AxisId, "an axis id: use up to 64 letters, digits, `-` and `_`", is_name);
 
 impl Sha {
     pub fn short(&self) -> &str {

@@ -20,7 +20,7 @@ use tracing::Instrument as _;
 
 use crate::{Controls, Outcome};
 
-const LAST_TRY: Duration = Duration::from_secs(5);
+const REPORT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Shutdown {
@@ -39,7 +39,7 @@ pub trait RunsJobs: Send + Sync + 'static {
     }
 }
 
-enum Held {
+enum ClaimState {
     Claimed(Offer),
     Running(Controls),
     Reported { report: Report, again_at: Instant, wait: Duration },
@@ -48,9 +48,9 @@ enum Held {
 struct Worker<R> {
     link: WorkerLink,
     runner: Arc<R>,
-    hurry: Arc<Notify>,
+    beat_now: Arc<Notify>,
     shutdown: Shutdown,
-    held: HashMap<Claim, Held>,
+    claims: HashMap<Claim, ClaimState>,
     jobs: JoinSet<Outcome>,
     claim_of: HashMap<task::Id, Claim>,
     /// The scheduler's, once a grant has told it.
@@ -58,7 +58,7 @@ struct Worker<R> {
     /// An idle worker needs to be heard less often.
     last_heartbeat: Option<Instant>,
     /// The places that it keeps from the queue while it is unfit.
-    withheld: Option<Vec<OwnedSemaphorePermit>>,
+    blocked_places: Option<Vec<OwnedSemaphorePermit>>,
 }
 
 /// Runs until it has drained.
@@ -66,34 +66,34 @@ pub async fn serve(link: WorkerLink, runner: impl RunsJobs, lease: Duration, shu
     let mut worker = Worker {
         link,
         runner: Arc::new(runner),
-        hurry: Arc::default(),
+        beat_now: Arc::default(),
         shutdown,
-        held: HashMap::new(),
+        claims: HashMap::new(),
         jobs: JoinSet::new(),
         claim_of: HashMap::new(),
         lease,
         last_heartbeat: None,
-        withheld: None,
+        blocked_places: None,
     };
-    worker.check_fitness();
+    worker.update_fitness();
     let (mut last_beat, mut last_job_ended) = (Instant::now(), Instant::now());
-    while !(worker.is_draining() && worker.held.is_empty()) {
+    while !(worker.is_draining() && worker.claims.is_empty()) {
         tokio::select! {
             Some(offer) = worker.link.offers.recv() => worker.claim(offer),
-            Some(replies) = worker.link.replies.recv() => replies.into_iter().for_each(|reply| worker.hear(reply)),
+            Some(replies) = worker.link.replies.recv() => replies.into_iter().for_each(|reply| worker.receive(reply)),
             Some(ended) = worker.jobs.join_next_with_id() => {
                 worker.finish(ended);
                 last_job_ended = Instant::now();
             }
             () = worker.shutdown.drain.cancelled(), if !worker.is_draining() => worker.drain(),
-            () = worker.hurry.notified() => worker.beat(),
+            () = worker.beat_now.notified() => worker.beat(),
             () = sleep_until(last_beat + beat_interval(worker.lease)) => {
                 worker.beat();
                 last_beat = Instant::now();
                 // A mere drain keeps reporting for as long as it takes, since verdicts have been paid for.
-                let is_hurried = worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty();
-                if is_hurried && last_beat > last_job_ended + LAST_TRY {
-                    return tracing::warn!("{} reports are unconfirmed, and may be lost", worker.held.len());
+                let is_interrupted = worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty();
+                if is_interrupted && last_beat > last_job_ended + REPORT_DEADLINE {
+                    return tracing::warn!("{} reports are unconfirmed, and may be lost", worker.claims.len());
                 }
             }
         }
@@ -116,39 +116,41 @@ impl<R: RunsJobs> Worker<R> {
 
     fn heartbeat(&self, jobs: Vec<Progress>) -> ToScheduler {
         let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let places = if self.is_draining() || self.withheld.is_some() { 0 } else { self.link.concurrency };
+        let places = if self.is_draining() || self.blocked_places.is_some() { 0 } else { self.link.concurrency };
         ToScheduler::Heartbeat(Heartbeat { worker: self.link.id, host, places, jobs })
     }
 
     fn claim(&mut self, offer: Offer) {
-        if let Some(withheld) = &mut self.withheld {
-            withheld.push(offer.place);
+        if let Some(blocked_places) = &mut self.blocked_places {
+            blocked_places.push(offer.place);
         } else if !self.is_draining() {
             let claim = Claim { job: offer.job.clone(), id: ClaimId(uuid::Uuid::new_v4()), worker: self.link.id };
             self.send(ToScheduler::Claim { claim: claim.clone(), pool: offer.pool.clone() });
-            self.held.insert(claim, Held::Claimed(offer));
+            self.claims.insert(claim, ClaimState::Claimed(offer));
         }
     }
 
-    fn hear(&mut self, ToWorker { claim, reply }: ToWorker) {
-        let still_held = match (self.held.remove(&claim), reply) {
-            (Some(Held::Claimed(offer)), Reply::Grant(grant)) => self.start(claim.clone(), offer, grant),
-            (Some(Held::Claimed(_)), Reply::Refuse) | (Some(Held::Reported { .. }), Reply::Stored) => return,
+    fn receive(&mut self, ToWorker { claim, reply }: ToWorker) {
+        let state = match (self.claims.remove(&claim), reply) {
+            (Some(ClaimState::Claimed(offer)), Reply::Grant(grant)) => self.start(claim.clone(), offer, grant),
+            (Some(ClaimState::Claimed(_)), Reply::Refuse) | (Some(ClaimState::Reported { .. }), Reply::Stored) => {
+                return;
+            }
             // A repeat of a claim that was refused has been granted after all, and nobody would run it.
             (None, Reply::Grant(_)) => return self.send(ToScheduler::Report(never_started(claim))),
             (None, _) => return,
-            (Some(Held::Running(controls)), Reply::Cancel) => {
+            (Some(ClaimState::Running(controls)), Reply::Cancel) => {
                 controls.cancel.cancel();
-                Held::Running(controls)
+                ClaimState::Running(controls)
             }
-            (Some(held), _) => held,
+            (Some(state), _) => state,
         };
-        self.held.insert(claim, still_held);
+        self.claims.insert(claim, state);
     }
 
-    fn start(&mut self, claim: Claim, Offer { job, place, .. }: Offer, grant: Arc<Grant>) -> Held {
+    fn start(&mut self, claim: Claim, Offer { job, place, .. }: Offer, grant: Arc<Grant>) -> ClaimState {
         self.lease = grant.lease;
-        let controls = Controls::new(self.shutdown.interrupt.child_token(), self.hurry.clone());
+        let controls = Controls::new(self.shutdown.interrupt.child_token(), self.beat_now.clone());
         let (runner, jobs_controls) = (self.runner.clone(), controls.clone());
         let review = job.review.clone();
         let run = async move {
@@ -158,17 +160,17 @@ impl<R: RunsJobs> Worker<R> {
         let task =
             self.jobs.spawn(run.instrument(tracing::info_span!("job", review = %job.review, job = job.number))).id();
         self.claim_of.insert(task, claim);
-        Held::Running(controls)
+        ClaimState::Running(controls)
     }
 
     fn finish(&mut self, ended: Result<(task::Id, Outcome), JoinError>) {
         let (ended, outcome) = ended.unwrap_or_else(|panic| (panic.id(), Stop::new(Cause::Crash, &panic).into()));
-        let running = self.claim_of.remove(&ended).and_then(|claim| self.held.remove_entry(&claim));
-        if let Some((claim, Held::Running(controls))) = running {
+        let running = self.claim_of.remove(&ended).and_then(|claim| self.claims.remove_entry(&claim));
+        if let Some((claim, ClaimState::Running(controls))) = running {
             let pulse = controls.take_pulse();
             let (mut answer, usage) = (outcome.answer, outcome.usage.or(pulse.usage));
             if let Answer::Stopped(Stop { cause: cause @ Cause::Checkout, .. }) = &mut answer
-                && !self.check_fitness()
+                && !self.update_fitness()
             {
                 *cause = Cause::Interrupted;
             }
@@ -179,47 +181,48 @@ impl<R: RunsJobs> Worker<R> {
     fn report(&mut self, report: Report) {
         self.send(ToScheduler::Report(report.clone()));
         let wait = beat_interval(self.lease);
-        self.held.insert(report.claim.clone(), Held::Reported { report, again_at: Instant::now() + wait, wait });
+        self.claims
+            .insert(report.claim.clone(), ClaimState::Reported { report, again_at: Instant::now() + wait, wait });
     }
 
     fn drain(&mut self) {
         self.link.places.close();
         // A grant may be on its way for each of these.
-        let claimed: Vec<_> = self.held.extract_if(|_, held| matches!(held, Held::Claimed(_))).collect();
+        let claimed: Vec<_> = self.claims.extract_if(|_, state| matches!(state, ClaimState::Claimed(_))).collect();
         claimed.into_iter().for_each(|(claim, _)| self.report(never_started(claim)));
     }
 
     /// A worker that fails every job at once would otherwise use up the attempts of the whole fleet.
-    fn check_fitness(&mut self) -> bool {
-        match (self.runner.unfitness(), &mut self.withheld) {
+    fn update_fitness(&mut self) -> bool {
+        match (self.runner.unfitness(), &mut self.blocked_places) {
             (Some(_), Some(_)) | (None, None) => {}
             (Some(why), None) => {
                 tracing::warn!("taking no jobs: {why}");
-                (self.withheld, self.last_heartbeat) = (Some(Vec::new()), None);
+                (self.blocked_places, self.last_heartbeat) = (Some(Vec::new()), None);
             }
             (None, Some(_)) => {
                 tracing::info!("taking jobs again");
-                self.withheld = None;
+                self.blocked_places = None;
             }
         }
-        if let Some(withheld) = &mut self.withheld {
-            withheld.extend(std::iter::from_fn(|| self.link.places.clone().try_acquire_owned().ok()));
+        if let Some(blocked_places) = &mut self.blocked_places {
+            blocked_places.extend(std::iter::from_fn(|| self.link.places.clone().try_acquire_owned().ok()));
         }
-        self.withheld.is_none()
+        self.blocked_places.is_none()
     }
 
     fn beat(&mut self) {
-        self.check_fitness();
+        self.update_fitness();
         let (mut messages, mut progress) = (Vec::new(), Vec::new());
-        for (claim, held) in &mut self.held {
-            match held {
-                Held::Claimed(Offer { pool, .. }) => {
+        for (claim, state) in &mut self.claims {
+            match state {
+                ClaimState::Claimed(Offer { pool, .. }) => {
                     messages.push(ToScheduler::Claim { claim: claim.clone(), pool: pool.clone() })
                 }
-                Held::Running(controls) => {
+                ClaimState::Running(controls) => {
                     progress.push(Progress { claim: claim.clone(), pulse: controls.take_pulse() })
                 }
-                Held::Reported { report, again_at, wait } => {
+                ClaimState::Reported { report, again_at, wait } => {
                     progress.push(Progress { claim: claim.clone(), pulse: Pulse { ease_off: None, ..report.pulse } });
                     // Reports are durable, so the repeats thin out instead of filling the queue through an outage.
                     if *again_at <= Instant::now() {

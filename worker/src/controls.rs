@@ -17,12 +17,12 @@ pub struct Controls {
     pub cancel: CancellationToken,
     pulse: Arc<Mutex<Pulse>>,
     /// Has the worker send a heartbeat now, since other jobs wait for the news.
-    hurry: Arc<Notify>,
+    beat_now: Arc<Notify>,
 }
 
 impl Controls {
-    pub(crate) fn new(cancel: CancellationToken, hurry: Arc<Notify>) -> Self {
-        Self { cancel, pulse: Arc::default(), hurry }
+    pub(crate) fn new(cancel: CancellationToken, beat_now: Arc<Notify>) -> Self {
+        Self { cancel, pulse: Arc::default(), beat_now }
     }
 
     fn pulse(&self) -> MutexGuard<'_, Pulse> {
@@ -42,14 +42,14 @@ impl Controls {
     /// Lets the other slots of the round start.
     pub fn note_begun(&self) {
         if !std::mem::replace(&mut self.pulse().has_begun, true) {
-            self.hurry.notify_one();
+            self.beat_now.notify_one();
         }
     }
 
     /// Asks the scheduler to start no job of this pool for a while.
     pub fn ease_off(&self, duration: Duration) {
         self.pulse().ease_off = Some(duration);
-        self.hurry.notify_one();
+        self.beat_now.notify_one();
     }
 
     /// A request to ease off is passed on once, since it counts from when it is heard.

@@ -12,7 +12,7 @@ use brake1_common::{
 };
 use nix::unistd::gethostname;
 
-use crate::{Controls, RunsJobs, evaluator::Ready, quotes, workspace::Workspace};
+use crate::{Controls, RunsJobs, evaluator::ReadyPool, quotes, workspace::Workspace};
 
 const SHORTEST_CHECKOUT_DEADLINE: Duration = Duration::from_mins(1);
 const JOBS_TOTAL: &str = "brake1_worker_jobs_total";
@@ -32,7 +32,7 @@ impl From<Stop> for Outcome {
 pub struct Runner {
     workspace: Workspace,
     /// A pool that cannot be used turns its jobs away, and says why.
-    pools: BTreeMap<PoolName, anyhow::Result<Ready>>,
+    pools: BTreeMap<PoolName, anyhow::Result<ReadyPool>>,
 }
 
 impl Runner {
@@ -40,7 +40,7 @@ impl Runner {
     pub fn new(workspace: Workspace, pools: &BTreeMap<PoolName, Pool>, config_dir: &Path) -> Self {
         metrics::describe_counter!(JOBS_TOTAL, "Jobs that this worker has run.");
         let set_up = |name, pool| {
-            Ready::new(pool, config_dir).with_context(|| format!("no model is available in the pool `{name}`"))
+            ReadyPool::new(pool, config_dir).with_context(|| format!("no model is available in the pool `{name}`"))
         };
         Self { workspace, pools: pools.iter().map(|(name, pool)| (name.clone(), set_up(name, pool))).collect() }
     }
@@ -53,7 +53,7 @@ impl Runner {
 
     /// An error is a stop before any evaluator was started.
     async fn evaluate(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
-        let Ready { evaluator, secrets } = match self.pools.get(&grant.pool) {
+        let ReadyPool { evaluator, secrets } = match self.pools.get(&grant.pool) {
             Some(Ok(pool)) => pool,
             Some(Err(fault)) => return Err(Stop::new(Cause::Misconfigured, format!("{fault:#}"))),
             None => return Err(Stop::new(Cause::Misconfigured, format!("a worker has no pool `{}`", grant.pool))),
@@ -62,7 +62,7 @@ impl Runner {
             grant.timeout.max(SHORTEST_CHECKOUT_DEADLINE),
             self.workspace.prepare(review, grant, evaluator.needs()),
         );
-        let desk = (controls.cancel.run_until_cancelled(prepare).await)
+        let files = (controls.cancel.run_until_cancelled(prepare).await)
             .ok_or_else(|| Stop::new(Cause::Interrupted, "stopped during its checkout"))?
             .context("the checkout did not finish in the pool's `timeout`")
             .flatten()
@@ -70,17 +70,17 @@ impl Runner {
                 Stop::new(Cause::Checkout, format!("on {}: {error:#}", gethostname().unwrap_or_default().display()))
             })?;
 
-        let mut outcome = evaluator.run(grant, &desk, controls).await;
+        let mut outcome = evaluator.run(grant, &files, controls).await;
         if let (Answer::Axes(axes), Task::Evaluate { .. }, Some(git)) =
-            (&mut outcome.answer, &grant.task, desk.repository())
+            (&mut outcome.answer, &grant.task, files.repository())
         {
             // A verdict has been paid for, so a failure here only leaves its quotes unverified.
-            if let Err(error) = quotes::look_up(axes, git, &grant.baseline, desk.dir()).await {
+            if let Err(error) = quotes::look_up(axes, git, &grant.baseline, files.dir()).await {
                 tracing::warn!("cannot look up quotes: {error:#}");
             }
         }
         secrets.redact(&mut outcome.answer);
-        desk.clear().await;
+        files.remove().await;
         Ok(outcome)
     }
 }

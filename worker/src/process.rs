@@ -23,7 +23,7 @@ use crate::{evaluator::stops, supervisor};
 
 /// After SIGINT, on which Claude Code still prints what it has used.
 const GRACE: Duration = Duration::from_secs(3);
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const OUTPUT_DEADLINE: Duration = Duration::from_secs(1);
 const STDERR_KEPT: usize = 16 << 10;
 
 pub struct Spawn<'a> {
@@ -84,10 +84,10 @@ pub async fn run(
             overflow.cancel();
         }
     };
-    let talk = async {
+    let exchange = async {
         tokio::select! {
             _ = async { tokio::join!(write, read, keep_tail(stderr, &mut stderr_tail)) } => {}
-            () = async { exited.cancelled().await; sleep(LAST_WORDS).await } => {}
+            () = async { exited.cancelled().await; sleep(OUTPUT_DEADLINE).await } => {}
         }
     };
     let watch = async {
@@ -102,7 +102,7 @@ pub async fn run(
         };
         (end(&group, &mut child).await, ended_for)
     };
-    let ((), (status, ended_for)) = tokio::join!(talk, watch);
+    let ((), (status, ended_for)) = tokio::join!(exchange, watch);
 
     let too_much = format!("its output is over the limit of {} MiB", spawn.max_output_bytes >> 20);
     let ended_for = overflow.is_cancelled().then(|| Stop::new(Cause::InvalidAnswer, too_much)).or(ended_for);

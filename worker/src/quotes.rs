@@ -24,7 +24,7 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
         // A model's tools speak of files by absolute path, and it may answer in kind.
         let relative = Path::new(&raised.path).strip_prefix(checkout).map(|path| path.to_string_lossy().into_owned());
         raised.path = relative.unwrap_or_else(|_| raised.path.trim_start_matches("./").to_owned());
-        for (path, source, found) in places_to_look(&raised.path, &changed) {
+        for (path, source, found) in candidates(&raised.path, &changed) {
             if let Some(lines) = files.text(&path, source).await?.and_then(|text| text.find(raised)) {
                 (raised.path, raised.line, raised.last_line, raised.found) = (path, lines.0, lines.1, found);
                 break;
@@ -35,7 +35,7 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
 }
 
 /// The file that was named comes first. After it come changed files named with too much or too little of a prefix.
-fn places_to_look<'a>(cited: &str, changed: &'a [ChangedFile]) -> Vec<(String, Option<&'a Entry>, Found)> {
+fn candidates<'a>(cited: &str, changed: &'a [ChangedFile]) -> Vec<(String, Option<&'a Entry>, Found)> {
     let versions = |file: &'a ChangedFile| {
         let sides = [(&file.after, Found::AtHead), (&file.before, Found::AtBase)];
         sides
@@ -59,9 +59,9 @@ impl Files<'_> {
     /// A version of a changed file, or else the file at `path` in the head.
     async fn text(&mut self, path: &str, version: Option<&Entry>) -> anyhow::Result<Option<&Searchable>> {
         let key = version.map_or_else(|| format!(":{path}"), |entry| entry.sha.to_string());
-        let slot = match self.read.entry(key) {
+        let vacant = match self.read.entry(key) {
             hash_map::Entry::Occupied(read) => return Ok(read.into_mut().as_ref()),
-            hash_map::Entry::Vacant(slot) => slot,
+            hash_map::Entry::Vacant(vacant) => vacant,
         };
         let blob = match version {
             Some(entry) => Some(self.objects.content(entry).await?),
@@ -69,7 +69,7 @@ impl Files<'_> {
         };
         let text =
             if let Some(Blob::Bytes(bytes)) = blob { Some(Searchable::new(&text::decode(&bytes))) } else { None };
-        Ok(slot.insert(text).as_ref())
+        Ok(vacant.insert(text).as_ref())
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 const ARGUMENT: &str = "__supervise";
-const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+const PARENT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The command that runs `program` supervised, in a process group of its own and with an empty environment.
 pub(crate) fn command(overlay: Option<&Path>, program: &[OsString]) -> io::Result<Command> {
@@ -58,7 +58,7 @@ fn supervise(worker: &OsStr, overlay: &OsStr, program: &[OsString]) -> anyhow::R
         let mut child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
         let orphaned = async {
             while getppid() == worker {
-                tokio::time::sleep(PARENT_CHECK_INTERVAL).await;
+                tokio::time::sleep(PARENT_POLL_INTERVAL).await;
             }
         };
         anyhow::Ok(tokio::select! {

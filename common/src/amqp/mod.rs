@@ -90,10 +90,10 @@ impl Broker {
     }
 
     fn replies(&self, worker: WorkerId) -> String {
-        format!("{}{}", self.start_of_replies(), worker.0)
+        format!("{}{}", self.replies_prefix(), worker.0)
     }
 
-    fn start_of_replies(&self) -> String {
+    fn replies_prefix(&self) -> String {
         format!("{}.worker.", self.prefix)
     }
 
@@ -103,7 +103,7 @@ impl Broker {
         Ok(())
     }
 
-    async fn connect_whenever_it_can(&self, pools: &[PoolName]) -> Session {
+    async fn connect_with_retries(&self, pools: &[PoolName]) -> Session {
         loop {
             match self.connect(pools).await {
                 Ok(session) => {
@@ -229,7 +229,7 @@ impl Session {
         };
         let (queue, from) = (self.broker.malformed(), delivery.routing_key.as_str());
         // A grant can hold a credential, which must never be in a durable message.
-        if from.starts_with(&self.broker.start_of_replies()) {
+        if from.starts_with(&self.broker.replies_prefix()) {
             tracing::warn!("a message on {from} {fault}; dropping it");
         } else {
             tracing::warn!("a message on {from} {fault}; moving it to {queue}");

@@ -27,7 +27,7 @@ impl Broker {
         let (broker, (link, mut ends)) = (self.clone(), SchedulerLink::new());
         let carrier = async move {
             loop {
-                let session = broker.connect_whenever_it_can(&pools).await;
+                let session = broker.connect_with_retries(&pools).await;
                 let address = |outbound: Vec<Outbound>| broker.address(outbound);
                 let ended = tokio::select! {
                     ended = session.publish_all(&mut ends.outbox, UNCONFIRMED_AT_ONCE, address) => ended,

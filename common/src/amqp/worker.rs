@@ -33,7 +33,7 @@ impl Broker {
         let (broker, (link, mut ends)) = (self.clone(), WorkerLink::new(concurrency));
         let carrier = async move {
             loop {
-                let session = broker.connect_whenever_it_can(&pools).await;
+                let session = broker.connect_with_retries(&pools).await;
                 let ended = session.carry_worker(&pools, &mut ends).await;
                 if session.close(ended).await {
                     return;
@@ -101,22 +101,21 @@ impl Session {
         offers: &mpsc::Sender<Offer>,
     ) -> anyhow::Result<()> {
         let channel = self.consuming.create_channel().await?;
-        let mut claims = Claims::default();
+        let mut deliveries = Deliveries::default();
         let mut answers = FuturesUnordered::new();
         // The window of the subscription, and whether it is being cancelled.
         let mut subscription = None::<(Consumer, usize, bool)>;
         loop {
-            let (is_subscribed, deliveries) =
-                (subscription.is_some(), subscription.as_mut().map(|(from, ..)| from.next()));
+            let (is_subscribed, next) = (subscription.is_some(), subscription.as_mut().map(|(from, ..)| from.next()));
             tokio::select! {
                 Ok(()) = places.acquire().map(|place| place.map(drop)), if !is_subscribed => {
                     // Half, so that the window still fits while a burst of jobs starts.
                     let window = (places.available_permits() / 2).clamp(1, WIDEST_WINDOW);
                     let from = consume(&channel, &self.broker.jobs(pool), window as u16, FieldTable::default()).await?;
                     subscription = Some((from, window, false));
-                    claims.earlier = claims.unanswered.keys().next_back().copied().unwrap_or(0);
+                    deliveries.last_old_tag = deliveries.unanswered.keys().next_back().copied().unwrap_or(0);
                 }
-                Some(delivery) = futures_util::future::OptionFuture::from(deliveries) => {
+                Some(delivery) = futures_util::future::OptionFuture::from(next) => {
                     if delivery.is_none() && subscription.take_if(|(.., is_cancelled)| *is_cancelled).is_some() {
                         continue;
                     }
@@ -125,7 +124,7 @@ impl Session {
                     if let Ok(place) = places.clone().try_acquire_owned() {
                         let (unanswered, answer) = oneshot::channel();
                         let tag = delivery.delivery_tag;
-                        claims.unanswered.insert(tag, delivery.acker);
+                        deliveries.unanswered.insert(tag, delivery.acker);
                         answers.push(answer.map(move |_| tag));
                         offers.try_send(Offer { job, pool: pool.clone(), place, unanswered }).ok();
                     } else {
@@ -136,11 +135,12 @@ impl Session {
                 }
                 Some(first) = answers.next() => {
                     let ready = std::iter::from_fn(|| answers.next().now_or_never().flatten());
-                    let answered = claims.take([first].into_iter().chain(ready));
-                    let room = places.available_permits() + claims.unanswered.range(claims.earlier + 1..).count();
+                    let answered = deliveries.take([first].into_iter().chain(ready));
+                    let in_window = deliveries.unanswered.range(deliveries.last_old_tag + 1..).count();
+                    let room = places.available_permits() + in_window;
                     let is_misfit = |window| room < window || (room / 4 >= window && window < WIDEST_WINDOW);
                     unsubscribe_if(&channel, &mut subscription, is_misfit).await?;
-                    claims.acknowledge(answered).await?;
+                    deliveries.acknowledge(answered).await?;
                 }
                 else => return Ok(()),
             }
@@ -165,13 +165,13 @@ async fn unsubscribe_if(
 
 /// The deliveries whose claims the scheduler has not answered yet, by their tags.
 #[derive(Default)]
-struct Claims {
+struct Deliveries {
     unanswered: BTreeMap<u64, Acker>,
     /// Those up to this tag came through an earlier subscription, and do not count against this one's window.
-    earlier: u64,
+    last_old_tag: u64,
 }
 
-impl Claims {
+impl Deliveries {
     fn take(&mut self, tags: impl Iterator<Item = u64>) -> BTreeMap<u64, Acker> {
         tags.filter_map(|tag| self.unanswered.remove_entry(&tag)).collect()
     }

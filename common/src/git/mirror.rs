@@ -80,7 +80,7 @@ impl Mirrors {
         let lock = self.fetching.lock().await.entry(name.clone()).or_default().clone();
         let fetching = lock.lock().await;
         let mirror = Git { _in_use: Some(lock.clone()), ..Git::bare(self.root.join(format!("{name}.git"))) };
-        if mirror.holds(commits).await? {
+        if mirror.has_pinned(commits).await? {
             return Ok(mirror);
         }
         let mut fetched = mirror.fetch(url, credential, commits).await;
@@ -103,7 +103,7 @@ fn pin(commit: &Sha) -> String {
 }
 
 impl Git {
-    async fn holds(&self, commits: &[&Sha]) -> anyhow::Result<bool> {
+    async fn has_pinned(&self, commits: &[&Sha]) -> anyhow::Result<bool> {
         // The folder's time tells when the mirror was last used.
         let touched = std::fs::File::open(&self.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
         let verify =
@@ -132,7 +132,7 @@ impl Git {
     async fn is_damaged(&self, failure: &anyhow::Error) -> bool {
         let is_suspect =
             ["object", "corrupt", "pack", "not a git repository"].iter().any(|word| failure.to_string().contains(word));
-        is_suspect && self.try_run(&["fsck", "--no-dangling"]).await.is_ok_and(|checked| !checked.status.success())
+        is_suspect && self.try_run(&["fsck", "--no-dangling"]).await.is_ok_and(|fsck| !fsck.status.success())
     }
 }
 

@@ -253,7 +253,7 @@ mod tests {
         })]
 
         #[test]
-        fn hunks_hold_the_whole_edit(lines in prop::collection::vec(("[a-d]?", 0..14_u8), 0..80)) {
+        fn hunks_contain_the_whole_edit(lines in prop::collection::vec(("[a-d]?", 0..14_u8), 0..80)) {
             let without = |mark| lines.iter().filter(|line| line.1 != mark).map(|line| line.0.clone()).collect();
             let (before, after): (Vec<String>, Vec<String>) = (without(0), without(1));
             let file = |lines: &[String]| lines.iter().flat_map(|line| [line.as_str(), "\n"]).collect::<String>();

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Controls, Outcome,
     process::{self, Spawn},
-    workspace::{Desk, Needs},
+    workspace::{JobFiles, Needs},
 };
 
 /// Its output repeats every file that it reads. The allowance ends a job long before either limit does.
@@ -75,8 +75,8 @@ impl Evaluator for ClaudeCode {
         Needs::SharedCheckout
     }
 
-    async fn run(&self, grant: &Grant, desk: &Desk, controls: &Controls) -> Outcome {
-        let spawn = match spawn(&self.0, grant, desk).await {
+    async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome {
+        let spawn = match spawn(&self.0, grant, files).await {
             Ok(spawn) => spawn,
             Err(error) => return Stop::new(Cause::Checkout, format!("cannot write the job's files: {error}")).into(),
         };
@@ -103,8 +103,8 @@ impl Evaluator for ClaudeCode {
     }
 }
 
-async fn spawn<'a>(launcher: &Launcher, grant: &Grant, desk: &'a Desk) -> std::io::Result<Spawn<'a>> {
-    let mut spawn = launcher.spawn(grant, desk, Vec::new(), MAX_OUTPUT_BYTES);
+async fn spawn<'a>(launcher: &Launcher, grant: &Grant, files: &'a JobFiles) -> std::io::Result<Spawn<'a>> {
+    let mut spawn = launcher.spawn(grant, files, Vec::new(), MAX_OUTPUT_BYTES);
     let (pool, schema) = (launcher.pool(), answer::schema(&grant.task).to_string());
     let mut add = |args: &[&str]| spawn.command.extend(args.iter().map(Into::into));
     add(&["-p", "--model", &grant.model, "--json-schema", &schema]);
@@ -125,11 +125,11 @@ async fn spawn<'a>(launcher: &Launcher, grant: &Grant, desk: &'a Desk) -> std::i
         }
         Task::Evaluate { instrument, .. } => {
             add(&["--tools", "Read,Grep,Glob"]);
-            let context = desk.scratch().join("context.md");
+            let context = files.scratch().join("context.md");
             fs::write(&context, &instrument.context).await?;
             spawn.command.extend(["--append-system-prompt-file".into(), context.into()]);
             spawn.input = instrument.prompt.clone().into();
-            if let Some(attachments) = desk.attachments() {
+            if let Some(attachments) = files.attachments() {
                 spawn.input.extend(format!("The attachments are in {}\n", attachments.display()).bytes());
                 spawn.command.extend(["--add-dir".into(), attachments.into()]);
             }
@@ -140,7 +140,7 @@ async fn spawn<'a>(launcher: &Launcher, grant: &Grant, desk: &'a Desk) -> std::i
     spawn.env.extend(pool.base_url.iter().map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
     // Only someone who is signed in instead of holding a key needs their own home.
     if launcher.variable(ANTHROPIC_API_KEY).is_some() {
-        let home = desk.scratch().join("home");
+        let home = files.scratch().join("home");
         fs::create_dir(&home).await?;
         spawn.env.push(("HOME".into(), home.into()));
     }

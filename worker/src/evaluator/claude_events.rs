@@ -72,9 +72,9 @@ impl Transcript {
     /// The result's account misses a stream that broke, and only it knows of Claude Code's own requests.
     pub fn usage(&self) -> Option<Usage> {
         let streamed: Usage = self.responses.iter().map(|(_, usage)| *usage).sum();
-        let booked = self.result.as_ref().and_then(|result| result["modelUsage"].as_object());
-        let booked = booked.map(|models| models.values().map(model_usage).sum::<Usage>());
-        booked.map(|booked| booked.latest(streamed)).or((!self.responses.is_empty()).then_some(streamed))
+        let total = self.result.as_ref().and_then(|result| result["modelUsage"].as_object());
+        let total = total.map(|models| models.values().map(model_usage).sum::<Usage>());
+        total.map(|total| total.latest(streamed)).or((!self.responses.is_empty()).then_some(streamed))
     }
 
     pub fn outcome(self, task: &Task, exit: Exit) -> Outcome {

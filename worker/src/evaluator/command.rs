@@ -17,7 +17,7 @@ use super::{Evaluator, Examined, Launcher, answer};
 use crate::{
     Controls, Outcome,
     process::{self, Exit},
-    workspace::{Desk, Needs},
+    workspace::{JobFiles, Needs},
 };
 
 pub struct AnyCommand(pub Launcher);
@@ -32,10 +32,10 @@ impl Evaluator for AnyCommand {
         Needs::OwnCheckout
     }
 
-    async fn run(&self, grant: &Grant, desk: &Desk, controls: &Controls) -> Outcome {
-        let input = format!("{}\n", request(grant, desk)).into_bytes();
+    async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome {
+        let input = format!("{}\n", request(grant, files)).into_bytes();
         let mut output = Vec::new();
-        let spawn = self.0.spawn(grant, desk, input, answer::MAX_BYTES);
+        let spawn = self.0.spawn(grant, files, input, answer::MAX_BYTES);
         match process::run(spawn, &controls.cancel, |line| output.extend_from_slice(line)).await {
             Ok(exit) => outcome(&grant.task, &text::decode(&output), exit),
             Err(stop) => stop.into(),
@@ -43,11 +43,11 @@ impl Evaluator for AnyCommand {
     }
 }
 
-fn request(grant: &Grant, desk: &Desk) -> Value {
+fn request(grant: &Grant, files: &JobFiles) -> Value {
     let mut request = match &grant.task {
         Task::Evaluate { slot, instrument } => json!({
             "task": "evaluate", "slot": slot, "context": instrument.context, "prompt": instrument.prompt,
-            "axes": instrument.axes, "attachments": desk.attachments().map(|dir| dir.to_string_lossy().into_owned()),
+            "axes": instrument.axes, "attachments": files.attachments().map(|dir| dir.to_string_lossy().into_owned()),
         }),
         Task::Recurrence { prompt, findings, settled } => {
             json!({ "task": "recurrence", "prompt": prompt, "findings": findings, "settled": settled })

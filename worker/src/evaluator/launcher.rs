@@ -15,7 +15,7 @@ use brake1_common::{
 };
 
 use super::Secrets;
-use crate::{process::Spawn, workspace::Desk};
+use crate::{process::Spawn, workspace::JobFiles};
 
 pub struct Launcher {
     pool: Pool,
@@ -65,13 +65,13 @@ impl Launcher {
         output.and_then(|output| Ok(output?)).with_context(|| format!("cannot run {}", self.program().display()))
     }
 
-    pub fn spawn<'a>(&self, grant: &Grant, desk: &'a Desk, input: Vec<u8>, max_output_bytes: u64) -> Spawn<'a> {
+    pub fn spawn<'a>(&self, grant: &Grant, files: &'a JobFiles, input: Vec<u8>, max_output_bytes: u64) -> Spawn<'a> {
         let (command, env) = (self.command.clone(), self.env.clone());
         Spawn {
             command,
             env,
-            dir: desk.dir(),
-            overlay: desk.overlay(),
+            dir: files.dir(),
+            overlay: files.overlay(),
             input,
             timeout: grant.timeout,
             max_output_bytes,

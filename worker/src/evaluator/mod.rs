@@ -21,14 +21,14 @@ use brake1_common::{
 use self::{agent::Agent, claude_code::ClaudeCode, command::AnyCommand, launcher::Launcher, secrets::Secrets};
 use crate::{
     Controls, Outcome,
-    workspace::{Desk, Needs},
+    workspace::{JobFiles, Needs},
 };
 
 #[async_trait]
 pub trait Evaluator: Send + Sync {
     fn needs(&self) -> Needs;
 
-    async fn run(&self, grant: &Grant, desk: &Desk, controls: &Controls) -> Outcome;
+    async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome;
 
     /// Whether a job could run, as far as can be told without spending.
     async fn examine(&self, pool: &Pool) -> anyhow::Result<Examined>;
@@ -41,7 +41,7 @@ pub struct Examined {
 }
 
 pub async fn examine(pool: &Pool, config_dir: &Path) -> anyhow::Result<Examined> {
-    let Ready { evaluator, secrets } = Ready::new(pool, config_dir)?;
+    let ReadyPool { evaluator, secrets } = ReadyPool::new(pool, config_dir)?;
     match evaluator.examine(pool).await {
         Ok(examined) => Ok(Examined { detail: secrets.redacted(examined.detail), ..examined }),
         Err(fault) => Err(anyhow::anyhow!(secrets.redacted(format!("{fault:#}")))),
@@ -49,12 +49,12 @@ pub async fn examine(pool: &Pool, config_dir: &Path) -> anyhow::Result<Examined>
 }
 
 /// A pool's evaluator, and what to keep out of its answers.
-pub struct Ready {
+pub struct ReadyPool {
     pub evaluator: Box<dyn Evaluator>,
     pub secrets: Secrets,
 }
 
-impl Ready {
+impl ReadyPool {
     pub fn new(pool: &Pool, config_dir: &Path) -> anyhow::Result<Self> {
         let secrets = Secrets::of(pool)?;
         let (key, launcher) = (secrets.api_key.as_deref(), || Launcher::new(pool, &secrets, config_dir));

@@ -67,12 +67,12 @@ impl Checkouts {
 
     /// It stays as it is for as long as the result is held.
     pub async fn of(&self, repo: &str, review: &ReviewId, source: &Git, commit: &Sha) -> anyhow::Result<Arc<Checkout>> {
-        let home = self.root.join(Digest::of([repo]).short());
+        let repo_dir = self.root.join(Digest::of([repo]).short());
         let lock = self.repos.lock().await.entry(repo.to_owned()).or_default().clone();
         let mut known = lock.lock().await;
         let checkouts = match &mut *known {
             Some(checkouts) => checkouts,
-            None => known.insert(left_in(&home, source).await?),
+            None => known.insert(recover(&repo_dir, source).await?),
         };
         // Someone may have cleared the cache under a running worker.
         checkouts.retain(|checkout| marker(&checkout.dir).exists());
@@ -89,7 +89,7 @@ impl Checkouts {
                 fs::remove_file(marker(&idle.dir)).await?;
                 (idle.dir.clone(), Some(idle.commit.clone()))
             }
-            None => (create(&home, source, commit).await?, None),
+            None => (create(&repo_dir, source, commit).await?, None),
         };
         if let Err(error) = read_tree(&dir, from.as_ref(), commit).await {
             super::remove_tree(&dir).await;
@@ -135,9 +135,9 @@ fn marker(dir: &Path) -> PathBuf {
 }
 
 /// The checkouts that an earlier run finished. The rest are removed.
-async fn left_in(home: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>> {
+async fn recover(repo_dir: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>> {
     let mut checkouts = Vec::new();
-    for entry in std::fs::read_dir(home).into_iter().flatten() {
+    for entry in std::fs::read_dir(repo_dir).into_iter().flatten() {
         let dir = entry?.path();
         match fs::read_to_string(marker(&dir)).await.ok().and_then(|commit| commit.parse().ok()) {
             Some(commit) => {
@@ -151,8 +151,8 @@ async fn left_in(home: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>
 }
 
 /// A repository of its own, so that git, run by an evaluator, finds this one and not one around it.
-async fn create(home: &Path, source: &Git, commit: &Sha) -> anyhow::Result<PathBuf> {
-    let dir = home.join(&uuid::Uuid::new_v4().simple().to_string()[..8]);
+async fn create(repo_dir: &Path, source: &Git, commit: &Sha) -> anyhow::Result<PathBuf> {
+    let dir = repo_dir.join(&uuid::Uuid::new_v4().simple().to_string()[..8]);
     fs::create_dir_all(dir.join(".git/info")).await.with_context(|| format!("cannot create {}", dir.display()))?;
     Git::sealed(&dir).run(&["init", "--quiet", "--template=", commit.object_format()]).await?;
     let config = dir.join(".git/config");

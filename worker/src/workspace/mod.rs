@@ -50,7 +50,7 @@ pub(crate) enum Needs {
 }
 
 /// All that one job has on disk.
-pub(crate) struct Desk {
+pub(crate) struct JobFiles {
     scratch: TempDir,
     dir: PathBuf,
     overlay: Option<PathBuf>,
@@ -83,18 +83,18 @@ impl Workspace {
         Ok(Self { source, checkouts: Checkouts::new(root.join(CHECKOUTS)), jobs_dir, has_overlays: OnceCell::new() })
     }
 
-    pub(crate) async fn prepare(&self, review: &ReviewId, grant: &Grant, needs: Needs) -> anyhow::Result<Desk> {
+    pub(crate) async fn prepare(&self, review: &ReviewId, grant: &Grant, needs: Needs) -> anyhow::Result<JobFiles> {
         fs::create_dir_all(&self.jobs_dir)
             .await
             .with_context(|| format!("cannot create {}", self.jobs_dir.display()))?;
         let scratch = tempfile::Builder::new().prefix("job-").tempdir_in(&self.jobs_dir)?;
-        let mut desk =
-            Desk { dir: scratch.path().join("checkout"), scratch, overlay: None, repository: None, checkout: None };
+        let mut files =
+            JobFiles { dir: scratch.path().join("checkout"), scratch, overlay: None, repository: None, checkout: None };
         let Task::Evaluate { instrument, .. } = &grant.task else {
             // A recurrence check sees no files. An empty repository keeps git from finding one around it.
-            fs::create_dir(&desk.dir).await?;
-            Git::sealed(&desk.dir).run(&["init", "--quiet", "--template="]).await?;
-            return Ok(desk);
+            fs::create_dir(&files.dir).await?;
+            Git::sealed(&files.dir).run(&["init", "--quiet", "--template="]).await?;
+            return Ok(files);
         };
 
         let git = match &self.source {
@@ -105,31 +105,31 @@ impl Workspace {
                 mirrors.holding(&grant.repo, grant.credential.as_ref().or(own), &[&grant.baseline.head]).await?
             }
         };
-        attach(&instrument.attachments, &git, &desk.attachments_dir()).await?;
-        desk.repository = Some(git.clone());
+        attach(&instrument.attachments, &git, &files.attachments_dir()).await?;
+        files.repository = Some(git.clone());
         if needs == Needs::Objects {
-            return Ok(desk);
+            return Ok(files);
         }
 
         let checkout = self.checkouts.of(&grant.repo, review, &git, &grant.baseline.head).await?;
         if needs == Needs::SharedCheckout {
-            desk.dir = checkout.dir.clone();
-        } else if *self.has_overlays.get_or_init(|| overlay::is_allowed(desk.scratch.path())).await {
-            let layers = desk.scratch.path().join("layers");
+            files.dir = checkout.dir.clone();
+        } else if *self.has_overlays.get_or_init(|| overlay::is_allowed(files.scratch.path())).await {
+            let layers = files.scratch.path().join("layers");
             overlay::prepare(&layers, &checkout.dir)?;
-            (desk.dir, desk.overlay) = (checkout.dir.clone(), Some(layers));
+            (files.dir, files.overlay) = (checkout.dir.clone(), Some(layers));
         } else {
             let copied = Command::new("cp")
                 .arg("-Rp")
-                .args([&checkout.dir, &desk.dir])
+                .args([&checkout.dir, &files.dir])
                 .process_group(0)
                 .kill_on_drop(true)
                 .output()
                 .await?;
             ensure!(copied.status.success(), "cannot copy the checkout: {}", String::from_utf8_lossy(&copied.stderr));
         }
-        desk.checkout = Some(checkout);
-        Ok(desk)
+        files.checkout = Some(checkout);
+        Ok(files)
     }
 }
 
@@ -153,7 +153,7 @@ async fn attach(attachments: &[Attachment], git: &Git, dir: &Path) -> anyhow::Re
     Ok(())
 }
 
-impl Desk {
+impl JobFiles {
     /// Where the evaluator runs.
     pub fn dir(&self) -> &Path {
         &self.dir
@@ -187,7 +187,7 @@ impl Desk {
         self.repository.as_ref()
     }
 
-    pub async fn clear(self) {
+    pub async fn remove(self) {
         remove_tree(self.scratch()).await;
     }
 }

@@ -32,12 +32,12 @@ pub struct Endpoint {
 pub struct Failure {
     pub stop: Stop,
     /// The same request may succeed in a while.
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
 impl From<Stop> for Failure {
     fn from(stop: Stop) -> Self {
-        Self { may_pass: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded), stop }
+        Self { is_transient: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded), stop }
     }
 }
 
@@ -171,7 +171,10 @@ async fn refused(mut response: reqwest::Response) -> Failure {
     let said = Some(refusal.message).filter(|message| !message.is_empty()).or(status.canonical_reason());
     let message = format!("{} {}{advice}", status.as_u16(), said.unwrap_or_default());
     let failure = Failure::from(Stop { retry_after: limits.retry_after(), ..Stop::new(cause, message) });
-    Failure { may_pass: limits.should_retry().unwrap_or(failure.may_pass) && cause != Cause::SpendLimit, ..failure }
+    Failure {
+        is_transient: limits.should_retry().unwrap_or(failure.is_transient) && cause != Cause::SpendLimit,
+        ..failure
+    }
 }
 
 /// The request was accepted, so an error of a kind that is not known is taken for the provider's own trouble.

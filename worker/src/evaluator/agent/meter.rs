@@ -18,8 +18,8 @@ pub struct Meter<'a> {
     grant: &'a Grant,
     controls: &'a Controls,
     /// The provider's counts for the requests that have ended, and for the one that has not.
-    settled: Usage,
-    open: Usage,
+    ended: Usage,
+    streaming: Usage,
     /// Stands in for the counts that a provider left out. It is held against allowance and budgets, and not billed.
     guessed: Usage,
     /// Of the last response, counted or guessed.
@@ -31,11 +31,11 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(grant: &'a Grant, controls: &'a Controls) -> Self {
-        let (settled, open, guessed, last, models) = Default::default();
-        Self { grant, controls, settled, open, guessed, last, is_asking: false, has_begun: false, models }
+        let (ended, streaming, guessed, last, models) = Default::default();
+        Self { grant, controls, ended, streaming, guessed, last, is_asking: false, has_begun: false, models }
     }
 
-    pub fn open(&mut self) {
+    pub fn begin_request(&mut self) {
         self.is_asking = true;
     }
 
@@ -46,15 +46,15 @@ impl<'a> Meter<'a> {
             self.controls.note_begun();
         }
         if let Some(usage) = response.usage {
-            self.open = usage;
-            self.controls.note_usage(Some(self.settled + usage));
+            self.streaming = usage;
+            self.controls.note_usage(Some(self.ended + usage));
         }
         self.models.extend(response.model.clone());
     }
 
-    pub fn settle(&mut self, response: &Response, request_bytes: usize) {
+    pub fn end_request(&mut self, response: &Response, request_bytes: usize) {
         self.is_asking = false;
-        self.settled = self.settled + std::mem::take(&mut self.open);
+        self.ended = self.ended + std::mem::take(&mut self.streaming);
         let written = || tokens(response.message.to_string().len());
         let guess = match response.usage {
             Some(_) if response.is_whole => Usage::default(),
@@ -73,7 +73,7 @@ impl<'a> Meter<'a> {
     }
 
     fn cost_with(&self, more: Usage) -> Money {
-        self.grant.price.of(&(self.settled + self.guessed + more))
+        self.grant.price.of(&(self.ended + self.guessed + more))
     }
 
     pub fn is_spent(&self) -> bool {
@@ -89,7 +89,7 @@ impl<'a> Meter<'a> {
     }
 
     pub fn into_outcome(self, answer: Answer) -> Outcome {
-        let counted = self.settled + self.open;
+        let counted = self.ended + self.streaming;
         let is_unknown = counted.tokens() == 0 && (self.has_begun || self.is_asking);
         Outcome { answer, usage: (!is_unknown).then_some(counted), models: self.models.into_iter().collect() }
     }

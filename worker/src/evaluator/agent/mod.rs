@@ -6,11 +6,11 @@ mod flaw;
 #[cfg(test)]
 mod fuzz;
 mod limits;
-mod line;
 mod meter;
 mod openai;
 mod page;
 mod provider;
+mod requester;
 mod tools;
 
 use anyhow::Context as _;
@@ -26,16 +26,16 @@ use self::{
     anthropic::Anthropic,
     endpoint::Endpoint,
     flaw::{Flaw, read_answer},
-    line::Line,
     meter::Meter,
     openai::OpenAi,
     provider::{Content, Conversation, End, Provider, Turn},
+    requester::Requester,
     tools::Tools,
 };
 use super::{Evaluator, Examined, answer, secrets, stops};
 use crate::{
     Controls, Outcome,
-    workspace::{Desk, Needs},
+    workspace::{JobFiles, Needs},
 };
 
 pub const ANTHROPIC_URL: &str = "https://api.anthropic.com";
@@ -79,12 +79,12 @@ impl Agent {
         })
     }
 
-    async fn converse(&self, grant: &Grant, desk: &Desk, line: &mut Line<'_>) -> Result<Answer, Stop> {
+    async fn converse(&self, grant: &Grant, files: &JobFiles, requester: &mut Requester<'_>) -> Result<Answer, Stop> {
         let mut conversation = Conversation { grant, turns: Vec::new(), only_the_shape_is_left: false };
-        let mut tools = Tools::new(&grant.baseline, desk);
+        let mut tools = Tools::new(&grant.baseline, files);
         let (mut is_concluding, mut has_mended, mut findings_before_mending) = (false, false, 0);
         loop {
-            let (mut message, end) = line.ask(&conversation).await?;
+            let (mut message, end) = requester.ask(&conversation).await?;
             let Content { text, calls } = match end {
                 End::Stopped(stop) => return Err(stop),
                 End::Void => Content::default(),
@@ -98,7 +98,7 @@ impl Agent {
                 }
                 let results = tools.run(calls).await?;
                 let new_bytes = results.iter().map(|result| result.text.len()).sum();
-                is_concluding = line.meter.is_near_the_end(new_bytes) || conversation.turns.len() >= MAX_TURNS;
+                is_concluding = requester.meter.is_near_the_end(new_bytes) || conversation.turns.len() >= MAX_TURNS;
                 let note = if is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
                 conversation.turns.push(Turn { message, results, note: note.map(str::to_owned) });
                 continue;
@@ -117,17 +117,17 @@ impl Agent {
                 Err(flaw) => flaw,
             };
             // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
-            let is_an_attempt = text.contains("\"axes\"") || text.contains("\"recurrences\"");
+            let resembles_an_answer = text.contains("\"axes\"") || text.contains("\"recurrences\"");
             match flaw {
                 // Asking again would press it to call clean what it has not read.
                 Flaw::LeftOut(axes) if is_concluding => return Err(unfinished(&format!("it did not finish {axes}"))),
-                _ if is_concluding && !is_an_attempt => return Err(unfinished("it gave no answer")),
+                _ if is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
                 _ if has_mended => return Err(flaw.into_stop()),
                 _ => (has_mended, findings_before_mending) = (true, answer::findings_spelled_in(&text)),
             }
             // An empty message cannot be sent back, so the same request is made again.
             if !is_empty {
-                conversation.only_the_shape_is_left = is_an_attempt && matches!(flaw, Flaw::Shape(_));
+                conversation.only_the_shape_is_left = resembles_an_answer && matches!(flaw, Flaw::Shape(_));
                 conversation.turns.push(Turn { message, results: Vec::new(), note: Some(flaw.request_to_mend()) });
             }
         }
@@ -157,15 +157,15 @@ impl Evaluator for Agent {
         Needs::Objects
     }
 
-    async fn run(&self, grant: &Grant, desk: &Desk, controls: &Controls) -> Outcome {
-        let mut line = Line::new(self, controls, Meter::new(grant, controls));
+    async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome {
+        let mut requester = Requester::new(self, controls, Meter::new(grant, controls));
         let answer = tokio::select! {
             biased;
             () = controls.cancel.cancelled() => Err(stops::cancelled()),
-            answer = self.converse(grant, desk, &mut line) => answer,
+            answer = self.converse(grant, files, &mut requester) => answer,
             () = sleep(grant.timeout) => Err(stops::timed_out(grant.timeout)),
         };
-        line.meter.into_outcome(answer.unwrap_or_else(Answer::Stopped))
+        requester.meter.into_outcome(answer.unwrap_or_else(Answer::Stopped))
     }
 }
 

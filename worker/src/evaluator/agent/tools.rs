@@ -22,7 +22,7 @@ use super::{
     page::{List, Range},
     provider::{ToolCall, ToolResult},
 };
-use crate::workspace::Desk;
+use crate::workspace::JobFiles;
 
 /// Of all the calls in one message.
 const MAX_TURN_BYTES: usize = 256 << 10;
@@ -104,15 +104,15 @@ fn wrong(why: impl ToString) -> Fault {
 
 pub struct Tools<'a> {
     baseline: &'a Baseline,
-    desk: &'a Desk,
+    job_files: &'a JobFiles,
     trees: HashMap<&'a Sha, Vec<Entry>>,
     /// Paths and attachments.
     opened: HashSet<String>,
 }
 
 impl<'a> Tools<'a> {
-    pub fn new(baseline: &'a Baseline, desk: &'a Desk) -> Self {
-        Self { baseline, desk, trees: HashMap::new(), opened: HashSet::new() }
+    pub fn new(baseline: &'a Baseline, job_files: &'a JobFiles) -> Self {
+        Self { baseline, job_files, trees: HashMap::new(), opened: HashSet::new() }
     }
 
     /// As an attachment, or as the file itself.
@@ -146,7 +146,7 @@ impl<'a> Tools<'a> {
     }
 
     async fn call(&mut self, call: Call) -> Result<String, Fault> {
-        let git = self.desk.repository().ok_or_else(|| wrong("this task has no tools"))?;
+        let git = self.job_files.repository().ok_or_else(|| wrong("this task has no tools"))?;
         let Baseline { head, base } = self.baseline;
         if let Call::Read(reading) | Call::ReadAttachment(reading) = &call {
             self.opened.insert(relative(Some(&reading.path)).to_owned());
@@ -155,7 +155,8 @@ impl<'a> Tools<'a> {
             Call::Read(reading) => read(git, self.tree(git, head).await?, &reading).await,
             Call::ReadBase(reading) => read(git, self.tree(git, base).await?, &reading).await,
             Call::ReadAttachment(Reading { path, range }) => {
-                let file = self.desk.attachment(&path).ok_or_else(|| wrong("there is no attachment of that name"))?;
+                let file =
+                    self.job_files.attachment(&path).ok_or_else(|| wrong("there is no attachment of that name"))?;
                 Ok(range.page(&text::decode(&tokio::fs::read(file).await.map_err(anyhow::Error::from)?)))
             }
             Call::Search { pattern, path } => {
@@ -169,7 +170,7 @@ impl<'a> Tools<'a> {
     async fn tree(&mut self, git: &Git, commit: &'a Sha) -> anyhow::Result<&[Entry]> {
         Ok(match self.trees.entry(commit) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(slot) => slot.insert(git.files(commit).await?),
+            hash_map::Entry::Vacant(vacant) => vacant.insert(git.files(commit).await?),
         })
     }
 }

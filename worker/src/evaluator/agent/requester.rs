@@ -19,14 +19,14 @@ const FIRST_WAIT: Duration = Duration::from_millis(500);
 const MAX_RETRIES: u32 = 8;
 const LONGEST_WAIT_IN_ALL: Duration = Duration::from_mins(4);
 
-pub struct Line<'a> {
+pub struct Requester<'a> {
     agent: &'a Agent,
     controls: &'a Controls,
     pub meter: Meter<'a>,
     not_before: Instant,
 }
 
-impl<'a> Line<'a> {
+impl<'a> Requester<'a> {
     pub fn new(agent: &'a Agent, controls: &'a Controls, meter: Meter<'a>) -> Self {
         Self { agent, controls, meter, not_before: Instant::now() }
     }
@@ -34,20 +34,20 @@ impl<'a> Line<'a> {
     /// The model's next message, whole, and how it ended.
     pub async fn ask(&mut self, conversation: &Conversation<'_>) -> Result<(Value, End), Stop> {
         let body = self.agent.provider.request(conversation).to_string();
-        let (mut retries, mut patience) = (0, LONGEST_WAIT_IN_ALL);
+        let (mut retries, mut wait_left) = (0, LONGEST_WAIT_IN_ALL);
         loop {
             if self.meter.is_spent() {
                 return Err(stops::allowance_spent());
             }
             sleep_until(self.not_before).await;
-            let Failure { stop, may_pass } = match self.ask_once(&body).await {
+            let Failure { stop, is_transient } = match self.ask_once(&body).await {
                 Ok(said) => return Ok(said),
                 Err(failure) => failure,
             };
             let backoff = || (FIRST_WAIT * (1 << retries)).mul_f64(1.0 + fastrand::f64() / 2.0);
             let wait = stop.retry_after.unwrap_or_else(backoff);
             // A job with no work to keep goes back to the scheduler, which waits for the whole pool at once.
-            if !may_pass || !self.meter.has_begun() || retries == MAX_RETRIES || wait > patience {
+            if !is_transient || !self.meter.has_begun() || retries == MAX_RETRIES || wait > wait_left {
                 return Err(stop);
             }
             tracing::info!("asking again in {wait:.1?}: {}", stop.cause.words());
@@ -55,15 +55,15 @@ impl<'a> Line<'a> {
                 self.controls.ease_off(wait);
             }
             self.not_before = self.not_before.max(Instant::now() + wait);
-            (retries, patience) = (retries + 1, patience - wait);
+            (retries, wait_left) = (retries + 1, wait_left - wait);
         }
     }
 
     async fn ask_once(&mut self, body: &str) -> Result<(Value, End), Failure> {
         let mut response = Response::default();
-        self.meter.open();
+        self.meter.begin_request();
         let streamed = self.stream(body, &mut response).await;
-        self.meter.settle(&response, body.len());
+        self.meter.end_request(&response, body.len());
         match response.end {
             // All that can be lost after the end is the count of tokens, which is no reason to buy them again.
             Some(end) if response.is_whole => Ok((response.message, end)),
