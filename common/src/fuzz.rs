@@ -24,20 +24,10 @@ pub fn text_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String>
 
 /// `valid` with a few of its nodes removed, repeated, or replaced by another of them or by a value of another type.
 pub fn mutations_of(valid: Value) -> impl Strategy<Value = Value> {
+    let odd = json!([null, true, -1, u64::MAX, 1e300, "", "é\0", [], {}]).as_array().cloned().unwrap_or_default();
     prop::collection::vec(any::<[prop::sample::Index; 2]>(), 0..5).prop_map(move |edits| {
         let mut value = valid.clone();
         for [node, edit] in edits {
-            let odd = [
-                json!(null),
-                json!(true),
-                json!(-1),
-                json!(u64::MAX),
-                json!(1e300),
-                json!(""),
-                json!("é\0"),
-                json!([]),
-                json!({}),
-            ];
             let (pointers, count) = (pointers(&value, String::new()), odd.len());
             let (at, other) =
                 (node.get(&pointers), value.pointer(edit.get::<String>(&pointers)).cloned().unwrap_or_default());

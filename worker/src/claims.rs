@@ -181,8 +181,8 @@ impl<R: RunsJobs> Worker<R> {
     fn report(&mut self, report: Report) {
         self.send(ToScheduler::Report(report.clone()));
         let wait = beat_interval(self.lease);
-        self.claims
-            .insert(report.claim.clone(), ClaimState::Reported { report, again_at: Instant::now() + wait, wait });
+        let again_at = Instant::now() + wait;
+        self.claims.insert(report.claim.clone(), ClaimState::Reported { report, again_at, wait });
     }
 
     fn drain(&mut self) {

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    path::Path,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -19,7 +18,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{evaluator::stops, supervisor};
+use crate::{evaluator::stops, supervisor, workspace::JobFiles};
 
 /// After SIGINT, on which Claude Code still prints what it has used.
 const GRACE: Duration = Duration::from_secs(3);
@@ -29,9 +28,7 @@ const STDERR_KEPT: usize = 16 << 10;
 pub struct Spawn<'a> {
     pub command: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
-    pub dir: &'a Path,
-    /// Where the layers are, if the program is to see `dir` through an overlay of its own.
-    pub overlay: Option<&'a Path>,
+    pub files: &'a JobFiles,
     pub input: Vec<u8>,
     pub timeout: Duration,
     pub max_output_bytes: u64,
@@ -61,8 +58,9 @@ pub async fn run(
     mut on_line: impl FnMut(&[u8]) + Send,
 ) -> Result<Exit, Stop> {
     let cannot_run = |error| Stop::new(Cause::Crash, format!("cannot run the evaluator: {error}"));
-    let mut command = supervisor::command(spawn.overlay, &spawn.command).map_err(cannot_run)?;
-    command.envs(spawn.env).current_dir(spawn.dir).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = supervisor::command(spawn.files.overlay(), &spawn.command).map_err(cannot_run)?;
+    command.envs(spawn.env).current_dir(spawn.files.dir());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(cannot_run)?;
     let (Some(mut stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -106,11 +104,8 @@ pub async fn run(
 
     let too_much = format!("its output is over the limit of {} MiB", spawn.max_output_bytes >> 20);
     let ended_for = overflow.is_cancelled().then(|| Stop::new(Cause::InvalidAnswer, too_much)).or(ended_for);
-    Ok(Exit {
-        status: status.map_err(cannot_run)?,
-        stderr: String::from_utf8_lossy(&stderr_tail).into_owned(),
-        ended_for,
-    })
+    let stderr = String::from_utf8_lossy(&stderr_tail).into_owned();
+    Ok(Exit { status: status.map_err(cannot_run)?, stderr, ended_for })
 }
 
 async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {

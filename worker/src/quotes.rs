@@ -110,14 +110,8 @@ mod tests {
 
     fn find(file: &str, quote: &str, line: u32) -> Option<(u32, u32)> {
         let (path, reason) = (String::new(), String::new());
-        Searchable::new(file).find(&Raised {
-            path,
-            line,
-            last_line: line,
-            quote: quote.into(),
-            reason,
-            found: Found::Nowhere,
-        })
+        let raised = Raised { path, line, last_line: line, quote: quote.into(), reason, found: Found::Nowhere };
+        Searchable::new(file).find(&raised)
     }
 
     #[test]

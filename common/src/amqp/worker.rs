@@ -103,20 +103,20 @@ impl Session {
         let channel = self.consuming.create_channel().await?;
         let mut deliveries = Deliveries::default();
         let mut answers = FuturesUnordered::new();
-        // The window of the subscription, and whether it is being cancelled.
-        let mut subscription = None::<(Consumer, usize, bool)>;
+        let mut subscription = None::<Subscription>;
         loop {
-            let (is_subscribed, next) = (subscription.is_some(), subscription.as_mut().map(|(from, ..)| from.next()));
+            let is_subscribed = subscription.is_some();
+            let next = subscription.as_mut().map(|open| open.consumer.next());
             tokio::select! {
                 Ok(()) = places.acquire().map(|place| place.map(drop)), if !is_subscribed => {
                     // Half, so that the window still fits while a burst of jobs starts.
                     let window = (places.available_permits() / 2).clamp(1, WIDEST_WINDOW);
                     let from = consume(&channel, &self.broker.jobs(pool), window as u16, FieldTable::default()).await?;
-                    subscription = Some((from, window, false));
+                    subscription = Some(Subscription { consumer: from, window, is_cancelled: false });
                     deliveries.last_old_tag = deliveries.unanswered.keys().next_back().copied().unwrap_or(0);
                 }
                 Some(delivery) = futures_util::future::OptionFuture::from(next) => {
-                    if delivery.is_none() && subscription.take_if(|(.., is_cancelled)| *is_cancelled).is_some() {
+                    if delivery.is_none() && subscription.take_if(|ended| ended.is_cancelled).is_some() {
                         continue;
                     }
                     let delivery = delivery.context("the broker cancelled the consumer")??;
@@ -148,13 +148,20 @@ impl Session {
     }
 }
 
+struct Subscription {
+    consumer: Consumer,
+    /// The broker sends this many jobs before it waits for an acknowledgement.
+    window: usize,
+    is_cancelled: bool,
+}
+
 /// Its stream goes on until the deliveries that were under way have come.
 async fn unsubscribe_if(
     channel: &Channel,
-    subscription: &mut Option<(Consumer, usize, bool)>,
+    subscription: &mut Option<Subscription>,
     should: impl FnOnce(usize) -> bool,
 ) -> lapin::Result<()> {
-    if let Some((consumer, window, is_cancelled @ false)) = subscription
+    if let Some(Subscription { consumer, window, is_cancelled: is_cancelled @ false }) = subscription
         && should(*window)
     {
         *is_cancelled = true;

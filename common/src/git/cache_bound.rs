@@ -1,6 +1,9 @@
 //! How much of the disk the mirrors and their checkouts may take.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt as _,
+    path::{Path, PathBuf},
+};
 
 use walkdir::WalkDir;
 
@@ -31,9 +34,7 @@ impl CacheBound {
             let measure = |entry: std::fs::DirEntry| {
                 let name = entry.file_name().to_str()?.strip_suffix(".git")?.to_owned();
                 let files = bound.folders(&mirrors, &name).into_iter().flat_map(WalkDir::new).flatten();
-                let blocks = files
-                    .filter_map(|file| file.metadata().ok())
-                    .map(|file| std::os::unix::fs::MetadataExt::blocks(&file));
+                let blocks = files.filter_map(|file| Some(file.metadata().ok()?.blocks()));
                 Some((entry.metadata().ok()?.modified().ok()?, name, blocks.sum::<u64>() * 512))
             };
             let mut all: Vec<_> =
@@ -41,10 +42,8 @@ impl CacheBound {
             all.sort();
             let total: u64 = all.iter().map(|(.., bytes)| bytes).sum();
             let short_of_room = SPARE_BYTES.saturating_sub(free_bytes(&mirrors).unwrap_or(u64::MAX));
-            (
-                total.saturating_sub(bound.bytes).max(short_of_room),
-                all.into_iter().map(|(_, name, bytes)| (name, bytes)).collect(),
-            )
+            let excess = total.saturating_sub(bound.bytes).max(short_of_room);
+            (excess, all.into_iter().map(|(_, name, bytes)| (name, bytes)).collect())
         };
         tokio::task::spawn_blocking(survey).await.unwrap_or_default()
     }

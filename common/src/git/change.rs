@@ -82,11 +82,8 @@ fn read_raw_diff(output: &[u8]) -> anyhow::Result<Vec<ChangedFile>> {
             bail!("git diff-tree printed {header:?}");
         };
         let old_path = fields.next().context("git diff-tree printed no path")?;
-        let new_path = if status.starts_with('R') {
-            fields.next().context("git diff-tree printed no new path")?
-        } else {
-            old_path
-        };
+        let is_renamed = status.starts_with('R');
+        let new_path = if is_renamed { fields.next().context("git diff-tree printed no new path")? } else { old_path };
         let (before, after) = (entry(old_mode, old_sha, old_path)?, entry(new_mode, new_sha, new_path)?);
         ensure!(before.is_some() || after.is_some(), "git diff-tree printed a file that is on neither side");
         files.push(ChangedFile { before, after });

@@ -67,11 +67,8 @@ impl Mirrors {
         // Not a repository, so the settings of one that happens to hold the cache do not apply.
         let outside = Git::bare(self.root.clone()).signed_in(url, credential);
         let args = [&["ls-remote", "--symref", "--", url], patterns].concat();
-        let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args))
-            .await
-            .context("no answer in a minute")
-            .flatten();
-        listed.with_context(|| format!("cannot read {url}"))
+        let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args)).await;
+        listed.context("no answer in a minute").flatten().with_context(|| format!("cannot read {url}"))
     }
 
     /// The mirror of `url`, with these commits and their history in it.

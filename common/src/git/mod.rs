@@ -62,12 +62,12 @@ impl Git {
 
     /// A bare repository of brake1's own. It keeps the operator's configuration, which holds credentials and proxies.
     fn bare(dir: PathBuf) -> Self {
-        Self { dir, is_git_dir: true, sealed: false, credential: None, _in_use: None }
+        Self { is_git_dir: true, ..Self::discover(dir) }
     }
 
     /// A work tree of brake1's own, with the user's and the system's configuration shut out.
     pub fn sealed(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), is_git_dir: false, sealed: true, credential: None, _in_use: None }
+        Self { sealed: true, ..Self::discover(dir) }
     }
 
     fn signed_in(&self, url: &str, credential: Option<&Credential>) -> Self {

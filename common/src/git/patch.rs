@@ -59,11 +59,10 @@ impl Patch {
                 let compare = move || Self::between(title, &before, &after, unchanged);
                 Ok(if large { tokio::task::spawn_blocking(compare).await? } else { compare() })
             }
-            (_, Blob::TooBig { size }) | (Blob::TooBig { size }, _) => Ok(Self {
-                title: format!("{title}, {size} bytes, too big to compare"),
-                hunks: String::new(),
-                too_big: true,
-            }),
+            (_, Blob::TooBig { size }) | (Blob::TooBig { size }, _) => {
+                let title = format!("{title}, {size} bytes, too big to compare");
+                Ok(Self { title, hunks: String::new(), too_big: true })
+            }
         }
     }
 
@@ -187,7 +186,7 @@ fn print_line(out: &mut String, sign: char, line: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -246,11 +245,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::fuzz::config())]
 
         #[test]
         fn hunks_contain_the_whole_edit(lines in prop::collection::vec(("[a-d]?", 0..14_u8), 0..80)) {

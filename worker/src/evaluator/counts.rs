@@ -34,9 +34,6 @@ pub fn of_chat_completions(usage: &Value) -> Usage {
     let counted = at(usage, ["/prompt_tokens", "/completion_tokens", read, written, ""]);
     // Some vendors count reasoning in the total alone.
     let output = counted.output.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(counted.input));
-    Usage {
-        input: counted.input.saturating_sub(counted.cache_read).saturating_sub(counted.cache_write),
-        output,
-        ..counted
-    }
+    let input = counted.input.saturating_sub(counted.cache_read).saturating_sub(counted.cache_write);
+    Usage { input, output, ..counted }
 }

@@ -67,15 +67,7 @@ impl Launcher {
 
     pub fn spawn<'a>(&self, grant: &Grant, files: &'a JobFiles, input: Vec<u8>, max_output_bytes: u64) -> Spawn<'a> {
         let (command, env) = (self.command.clone(), self.env.clone());
-        Spawn {
-            command,
-            env,
-            dir: files.dir(),
-            overlay: files.overlay(),
-            input,
-            timeout: grant.timeout,
-            max_output_bytes,
-        }
+        Spawn { command, env, files, input, timeout: grant.timeout, max_output_bytes }
     }
 }
 

@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::bail;
 use brake1_common::{
-    answer::Answer,
+    answer::{Answer, Raised},
     pool::{ANTHROPIC_API_KEY, Pool, PoolKind},
 };
 
@@ -42,11 +42,10 @@ impl Secrets {
             Answer::Recurrences(_) => {}
             Answer::Axes(axes) => {
                 for axis in axes {
-                    let findings = axis
-                        .findings
-                        .iter_mut()
-                        .flat_map(|raised| [&mut raised.path, &mut raised.quote, &mut raised.reason]);
-                    findings.chain([&mut axis.id, &mut axis.basis]).for_each(redact);
+                    [&mut axis.id, &mut axis.basis].into_iter().for_each(redact);
+                    for Raised { path, quote, reason, .. } in &mut axis.findings {
+                        [path, quote, reason].into_iter().for_each(redact);
+                    }
                 }
             }
         }
@@ -59,9 +58,8 @@ pub fn variable(name: &str) -> Option<String> {
 
 fn api_key(pool: &Pool) -> anyhow::Result<Option<String>> {
     let Some(name) = &pool.api_key_env else {
-        return Ok(
-            variable(ANTHROPIC_API_KEY).filter(|_| matches!(pool.kind, PoolKind::Anthropic | PoolKind::ClaudeCode))
-        );
+        let is_anthropic = matches!(pool.kind, PoolKind::Anthropic | PoolKind::ClaudeCode);
+        return Ok(variable(ANTHROPIC_API_KEY).filter(|_| is_anthropic));
     };
     match variable(name) {
         Some(key) => Ok(Some(key)),

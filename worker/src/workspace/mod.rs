@@ -119,13 +119,9 @@ impl Workspace {
             overlay::prepare(&layers, &checkout.dir)?;
             (files.dir, files.overlay) = (checkout.dir.clone(), Some(layers));
         } else {
-            let copied = Command::new("cp")
-                .arg("-Rp")
-                .args([&checkout.dir, &files.dir])
-                .process_group(0)
-                .kill_on_drop(true)
-                .output()
-                .await?;
+            let mut copy = Command::new("cp");
+            copy.arg("-Rp").args([&checkout.dir, &files.dir]).process_group(0).kill_on_drop(true);
+            let copied = copy.output().await?;
             ensure!(copied.status.success(), "cannot copy the checkout: {}", String::from_utf8_lossy(&copied.stderr));
         }
         files.checkout = Some(checkout);

@@ -134,10 +134,8 @@ impl Events {
 async fn send(request: reqwest::RequestBuilder) -> Result<reqwest::Response, Failure> {
     let response = request.send().await.map_err(|error| {
         let error = anyhow::Error::from(error.without_url());
-        Stop::new(
-            Cause::Overloaded,
-            format!("cannot reach the provider ({error:#}); check the network, and the pool's `base_url`"),
-        )
+        let message = format!("cannot reach the provider ({error:#}); check the network, and the pool's `base_url`");
+        Stop::new(Cause::Overloaded, message)
     })?;
     if response.status().is_success() { Ok(response) } else { Err(refused(response).await) }
 }
@@ -171,10 +169,8 @@ async fn refused(mut response: reqwest::Response) -> Failure {
     let said = Some(refusal.message).filter(|message| !message.is_empty()).or(status.canonical_reason());
     let message = format!("{} {}{advice}", status.as_u16(), said.unwrap_or_default());
     let failure = Failure::from(Stop { retry_after: limits.retry_after(), ..Stop::new(cause, message) });
-    Failure {
-        is_transient: limits.should_retry().unwrap_or(failure.is_transient) && cause != Cause::SpendLimit,
-        ..failure
-    }
+    let is_transient = limits.should_retry().unwrap_or(failure.is_transient) && cause != Cause::SpendLimit;
+    Failure { is_transient, ..failure }
 }
 
 /// The request was accepted, so an error of a kind that is not known is taken for the provider's own trouble.

@@ -60,12 +60,8 @@ fn chat_stream() -> Value {
 }
 
 fn claude_code_output() -> Value {
-    let streamed = messages_stream()
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|event| json!({ "type": "stream_event", "event": event }))
-        .collect();
+    let wrapped = |event| json!({ "type": "stream_event", "event": event });
+    let streamed = messages_stream().as_array().unwrap().iter().cloned().map(wrapped).collect();
     let end = vec![
         json!({ "type": "assistant", "message": { "id": "m", "model": "sonnet", "content": [] } }),
         json!({ "type": "result", "is_error": false, "structured_output": answer(), "modelUsage": { "m": { "inputTokens": 5 } } }),

@@ -59,24 +59,17 @@ impl Agent {
         let has_standard_key = pool.api_key_env.as_deref().is_none_or(|name| name == ANTHROPIC_API_KEY);
         let standard_url = secrets::variable("ANTHROPIC_BASE_URL").filter(|_| has_standard_key);
         let base_url = pool.base_url.as_deref().or(standard_url.as_deref()).unwrap_or(ANTHROPIC_URL);
-        Ok(Self {
-            provider: Box::new(Anthropic { effort: pool.effort.clone(), long_cache: pool.long_cache }),
-            endpoint: Endpoint::new(
-                base_url,
-                "v1/messages",
-                &[("x-api-key", key), ("anthropic-version", "2023-06-01")],
-            )?,
-        })
+        let headers = [("x-api-key", key), ("anthropic-version", "2023-06-01")];
+        let provider = Box::new(Anthropic { effort: pool.effort.clone(), long_cache: pool.long_cache });
+        Ok(Self { provider, endpoint: Endpoint::new(base_url, "v1/messages", &headers)? })
     }
 
     pub fn openai(pool: &Pool, key: Option<&str>) -> anyhow::Result<Self> {
         let bearer = key.map(|key| format!("Bearer {key}"));
         let header = bearer.as_deref().map(|bearer| ("authorization", bearer));
         let base_url = pool.base_url.as_deref().unwrap_or_default();
-        Ok(Self {
-            provider: Box::new(OpenAi { effort: pool.effort.clone() }),
-            endpoint: Endpoint::new(base_url, "chat/completions", header.as_slice())?,
-        })
+        let provider = Box::new(OpenAi { effort: pool.effort.clone() });
+        Ok(Self { provider, endpoint: Endpoint::new(base_url, "chat/completions", header.as_slice())? })
     }
 
     async fn converse(&self, grant: &Grant, files: &JobFiles, requester: &mut Requester<'_>) -> Result<Answer, Stop> {

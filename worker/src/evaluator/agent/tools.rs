@@ -229,11 +229,8 @@ fn list(files: &[&Entry]) -> String {
         if list.is_full() {
             break;
         }
-        list.push(&if name.ends_with('/') {
-            format!("{name} ({})", text::count(count, "file"))
-        } else {
-            name.to_owned()
-        });
+        let line = if name.ends_with('/') { format!("{name} ({})", text::count(count, "file")) } else { name.into() };
+        list.push(&line);
     }
     list.finish()
 }
