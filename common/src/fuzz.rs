@@ -15,14 +15,14 @@ pub fn config() -> Config {
     })
 }
 
-/// Pieces of a syntax in any order, with the odd character between them.
+/// The text has the pieces of a syntax in any order, with the odd character between them.
 pub fn text_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
     let known = prop::sample::select(pieces).prop_map(String::from);
     let piece = prop_oneof![20 => known, 1 => any::<char>().prop_map(String::from)];
     prop::collection::vec(piece, 0..40).prop_map(|pieces| pieces.concat())
 }
 
-/// `valid` with a few of its nodes removed, repeated, or replaced by another of them or by a value of another type.
+/// A mutation removes or repeats a few nodes, or replaces them by another node or by a value of another type.
 pub fn mutations_of(valid: Value) -> impl Strategy<Value = Value> {
     let odd = json!([null, true, -1, u64::MAX, 1e300, "", "é\0", [], {}]).as_array().cloned().unwrap_or_default();
     prop::collection::vec(any::<[prop::sample::Index; 2]>(), 0..5).prop_map(move |edits| {

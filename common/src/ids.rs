@@ -13,7 +13,7 @@ pub struct InvalidId {
     expected: &'static str,
 }
 
-/// A string that is checked wherever it enters, since it ends up in paths, keys and git arguments.
+/// These strings are validated wherever they enter, since they end up in paths, keys and git arguments.
 macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, $expected:literal, $valid:expr) => {
         $(#[$doc])*
@@ -105,7 +105,7 @@ impl ReviewId {
         Self(id.trim_start_matches('-').into())
     }
 
-    /// By the repository's id, which outlasts its name.
+    /// A pull request's review goes by the repository's id, which outlasts its name.
     pub fn of_pull_request(repo: u64, number: u64) -> Self {
         Self(format!("pr-{number}-{repo}").into())
     }
@@ -118,7 +118,7 @@ impl Default for PoolName {
 }
 
 impl AxisId {
-    /// For ids that are written in the source.
+    /// An id that is written in the source skips validation.
     pub fn built_in(id: &'static str) -> Self {
         Self(id.into())
     }
@@ -162,7 +162,7 @@ impl fmt::Display for FindingId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub review: ReviewId,
-    /// Counts from 1 through the review.
+    /// A review numbers its jobs from 1.
     pub number: u32,
 }
 
@@ -172,11 +172,11 @@ impl fmt::Display for JobId {
     }
 }
 
-/// Tells one worker's request for a job from every other, so that a repeat of it is recognised.
+/// Each request for a job has its own id, so that the scheduler recognises a repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClaimId(pub Uuid);
 
-/// One run of a worker process.
+/// Each run of a worker process has a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WorkerId(pub Uuid);
 

@@ -6,7 +6,7 @@ use crate::usage::{Money, Price};
 
 pub const DEFAULT_MODEL: &str = "claude-sonnet-5-6";
 
-/// Weakest first.
+/// Classes compare by strength, so the weakest is declared first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
@@ -19,7 +19,7 @@ pub enum Class {
 impl Class {
     pub const LOWEST_ALLOWED: Self = Self::Sonnet;
 
-    /// The class that an id names, however a cloud or a gateway wraps it. Of several, the weakest.
+    /// A cloud or a gateway may wrap a model's id in other words. If those name several classes, the weakest counts.
     pub fn of(model: &str) -> Option<Self> {
         let words = model.split(|c: char| !c.is_ascii_alphabetic());
         words
@@ -38,7 +38,7 @@ const fn usd(input: f64, output: f64, cache_read: f64) -> Price {
     Price::with_standard_writes(Money::from_usd(input), Money::from_usd(output), Money::from_usd(cache_read))
 }
 
-/// List prices per million tokens, as of January 2027.
+/// These list prices are per million tokens, as of January 2027.
 const LIST_PRICES: [(&str, Price); 12] = [
     ("claude-fable-5-2", usd(8.0, 40.0, 0.20)),
     ("claude-fable-5-1", usd(10.0, 50.0, 0.25)),
@@ -59,7 +59,7 @@ pub fn list_price(model: &str) -> Option<Price> {
     LIST_PRICES.iter().find(|(id, _)| *id == undated).map(|(_, price)| *price)
 }
 
-/// Stands in for a price that nobody gave: the dearest of that class, so that spend is not understated.
+/// A model without a price gets the dearest of its class, so that spend is not understated.
 pub fn dearest_price(class: Class) -> Price {
     let peers = LIST_PRICES.iter().filter(|(id, _)| Class::of(id) == Some(class.max(Class::LOWEST_ALLOWED)));
     peers.map(|(_, price)| *price).max_by_key(|price| price.output).unwrap_or(LIST_PRICES[0].1)

@@ -23,7 +23,7 @@ pub enum PoolKind {
     Command,
 }
 
-/// Which rounds have the context cached for an hour, at a higher price than for five minutes.
+/// Caching the context for an hour costs more than for five minutes, so a pool chooses the rounds that do it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LongCache {
@@ -47,7 +47,7 @@ pub struct Pool {
     pub model: String,
     pub effort: Option<String>,
     pub long_cache: LongCache,
-    /// The program and its first arguments. Empty exactly for the kinds that run none.
+    /// The command is the program with its first arguments. It is empty exactly for the kinds that run no program.
     pub command: Vec<String>,
     pub pass_env: Vec<String>,
     pub base_url: Option<String>,
@@ -55,10 +55,10 @@ pub struct Pool {
     pub concurrency: usize,
     pub timeout: Duration,
     pub max_job: Money,
-    /// Takes this pool's jobs while it is paused.
+    /// The fallback takes this pool's jobs while this pool is paused.
     pub fallback: Option<PoolName>,
     pub price: Price,
-    /// Neither the operator nor the built-in list prices this model.
+    /// The price is assumed when neither the operator nor the built-in list gives one for the model.
     pub price_is_assumed: bool,
 }
 
@@ -96,7 +96,7 @@ struct WrittenPrice {
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Usd(#[serde(deserialize_with = "Money::deserialize_usd")] pub Money);
 
-/// A length of time such as "30s" or "1h 30m".
+/// People write a length of time as "30s" or "1h 30m".
 #[derive(Clone, Copy, Debug)]
 pub struct WrittenDuration(pub Duration);
 
@@ -110,12 +110,12 @@ impl<'de> Deserialize<'de> for WrittenDuration {
     }
 }
 
-/// The pool that is used when none is configured, as it would be written.
+/// This TOML stands in for the operator's when no pool is configured.
 pub fn unconfigured() -> &'static str {
     if std::env::var(ANTHROPIC_API_KEY).is_ok_and(|key| !key.trim().is_empty()) {
         return r#"kind = "anthropic""#;
     }
-    // The variables are those by which Claude Code finds its account and its network.
+    // Claude Code finds its account and its network through these variables.
     r#"
 kind = "claude-code"
 pass_env = ["ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR", "USER",

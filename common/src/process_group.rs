@@ -6,7 +6,7 @@ use nix::{
 };
 use tokio::process::Child;
 
-/// The group of a child that leads one. Whatever is left in it dies when this is dropped.
+/// Every process that is left in the child's group is killed when this value is dropped.
 pub struct ProcessGroup(Option<Pid>);
 
 impl ProcessGroup {
@@ -18,7 +18,7 @@ impl ProcessGroup {
         self.0
     }
 
-    /// Lets the group live on, for a child that ended by itself and may have left a daemon on purpose.
+    /// A released group lives on, since a child that ended by itself may have left a daemon on purpose.
     pub fn release(mut self) {
         self.0 = None;
     }

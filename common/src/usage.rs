@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 
-/// For a text that no provider has counted. Prose in English has more, and code or Japanese about this many.
+/// This ratio sizes a text that no provider has counted. It suits code and Japanese, and English prose has more.
 pub const BYTES_PER_TOKEN: u64 = 3;
 
 /// The four kinds of token do not overlap.
@@ -22,7 +22,7 @@ pub struct Usage {
     pub cache_read: u64,
     #[serde(default, deserialize_with = "null_as_zero")]
     pub cache_write: u64,
-    /// The part of `cache_write` that is kept for an hour, at a higher price.
+    /// Hour-long writes are the part of `cache_write` that has a higher price.
     #[serde(default, deserialize_with = "null_as_zero")]
     pub cache_write_1h: u64,
 }
@@ -79,7 +79,7 @@ impl Sum for Usage {
     }
 }
 
-/// Micro-dollars.
+/// Money is counted in millionths of a US dollar.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Money(pub u64);
 
@@ -92,7 +92,7 @@ impl Money {
         self.0 as f64 / 1e6
     }
 
-    /// Reads dollars, as people write them in a file.
+    /// People write money in a file as dollars.
     pub fn deserialize_usd<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let usd = f64::deserialize(deserializer)?;
         if (0.0..=1e9).contains(&usd) {
@@ -111,7 +111,7 @@ impl Add for Money {
     }
 }
 
-/// Never below zero.
+/// A difference of money stops at zero.
 impl Sub for Money {
     type Output = Self;
 
@@ -134,7 +134,7 @@ impl fmt::Display for Money {
     }
 }
 
-/// What a million tokens of each kind cost.
+/// Each price is for a million tokens of its kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub input: Money,
@@ -145,7 +145,7 @@ pub struct Price {
 }
 
 impl Price {
-    /// Anthropic's rule for cache writes: 1.25 times the input price for five minutes, twice for an hour.
+    /// Anthropic prices a cache write at 1.25 times the input for five minutes, and at twice the input for an hour.
     pub const fn with_standard_writes(input: Money, output: Money, cache_read: Money) -> Self {
         Self { input, output, cache_read, cache_write: Money(input.0 * 5 / 4), cache_write_1h: Money(input.0 * 2) }
     }

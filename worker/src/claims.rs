@@ -1,4 +1,4 @@
-//! A worker's conversation with the scheduler. Whatever goes unanswered is said again.
+//! A worker's conversation with the scheduler. The worker repeats every message that goes unanswered.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -24,16 +24,16 @@ const REPORT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Shutdown {
-    /// Take no more jobs, and end once those in hand are reported.
+    /// A draining worker takes no more jobs, and ends once it has reported those that it has.
     pub drain: CancellationToken,
-    /// Stop the jobs in hand too. That uses up none of their attempts.
+    /// An interrupt also stops the running jobs, and uses up none of their attempts.
     pub interrupt: CancellationToken,
 }
 
 pub trait RunsJobs: Send + Sync + 'static {
     fn run(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> impl Future<Output = Outcome> + Send;
 
-    /// Why any job would fail on this machine just now, if it would.
+    /// A runner gives a reason here while every job would fail on its machine.
     fn unfitness(&self) -> Option<String> {
         None
     }
@@ -53,15 +53,15 @@ struct Worker<R> {
     claims: HashMap<Claim, ClaimState>,
     jobs: JoinSet<Outcome>,
     claim_of: HashMap<task::Id, Claim>,
-    /// The scheduler's, once a grant has told it.
+    /// Each grant replaces this lease with the scheduler's own.
     lease: Duration,
-    /// An idle worker needs to be heard less often.
+    /// An idle worker sends heartbeats less often than a busy one.
     last_heartbeat: Option<Instant>,
-    /// The places that it keeps from the queue while it is unfit.
+    /// An unfit worker takes its own free places, so that no job is offered to it.
     blocked_places: Option<Vec<OwnedSemaphorePermit>>,
 }
 
-/// Runs until it has drained.
+/// The worker serves until it has drained.
 pub async fn serve(link: WorkerLink, runner: impl RunsJobs, lease: Duration, shutdown: Shutdown) {
     let mut worker = Worker {
         link,
@@ -90,7 +90,7 @@ pub async fn serve(link: WorkerLink, runner: impl RunsJobs, lease: Duration, shu
             () = sleep_until(last_beat + beat_interval(worker.lease)) => {
                 worker.beat();
                 last_beat = Instant::now();
-                // A mere drain keeps reporting for as long as it takes, since verdicts have been paid for.
+                // Only an interrupt gives up on reports, since their verdicts have been paid for.
                 let is_interrupted = worker.shutdown.interrupt.is_cancelled() && worker.jobs.is_empty();
                 if is_interrupted && last_beat > last_job_ended + REPORT_DEADLINE {
                     return tracing::warn!("{} reports are unconfirmed, and may be lost", worker.claims.len());
@@ -136,7 +136,7 @@ impl<R: RunsJobs> Worker<R> {
             (Some(ClaimState::Claimed(_)), Reply::Refuse) | (Some(ClaimState::Reported { .. }), Reply::Stored) => {
                 return;
             }
-            // A repeat of a claim that was refused has been granted after all, and nobody would run it.
+            // The scheduler refused this claim and then granted its repeat, so the job must be given back.
             (None, Reply::Grant(_)) => return self.send(ToScheduler::Report(never_started(claim))),
             (None, _) => return,
             (Some(ClaimState::Running(controls)), Reply::Cancel) => {
@@ -187,12 +187,12 @@ impl<R: RunsJobs> Worker<R> {
 
     fn drain(&mut self) {
         self.link.places.close();
-        // A grant may be on its way for each of these.
+        // A grant may be on its way for any unanswered claim, so its job is given back.
         let claimed: Vec<_> = self.claims.extract_if(|_, state| matches!(state, ClaimState::Claimed(_))).collect();
         claimed.into_iter().for_each(|(claim, _)| self.report(never_started(claim)));
     }
 
-    /// A worker that fails every job at once would otherwise use up the attempts of the whole fleet.
+    /// An unfit worker takes no jobs, since failing each at once would use up the whole fleet's attempts.
     fn update_fitness(&mut self) -> bool {
         match (self.runner.unfitness(), &mut self.blocked_places) {
             (Some(_), Some(_)) | (None, None) => {}

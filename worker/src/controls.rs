@@ -1,4 +1,4 @@
-//! The line between a running job and its worker.
+//! How a worker cancels a running job, and how the job tells the worker of its progress.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Controls {
     pub cancel: CancellationToken,
     pulse: Arc<Mutex<Pulse>>,
-    /// Has the worker send a heartbeat now, since other jobs wait for the news.
+    /// A job asks for an early heartbeat when other jobs wait for its news.
     beat_now: Arc<Notify>,
 }
 
@@ -29,30 +29,30 @@ impl Controls {
         self.pulse.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// All that the job has used so far.
+    /// Usage is cumulative, so each note replaces the last.
     pub fn note_usage(&self, usage: Option<Usage>) {
         self.pulse().usage = usage;
     }
 
-    /// A guess at the cost of all that the provider has given no count for.
+    /// The cost is a guess, for the tokens that the provider did not count.
     pub fn note_uncounted(&self, cost: Money) {
         self.pulse().uncounted = cost;
     }
 
-    /// Lets the other slots of the round start.
+    /// The round's other slots wait until the first response has put the prompt in the provider's cache.
     pub fn note_begun(&self) {
         if !std::mem::replace(&mut self.pulse().has_begun, true) {
             self.beat_now.notify_one();
         }
     }
 
-    /// Asks the scheduler to start no job of this pool for a while.
+    /// The scheduler then starts no job of this pool for `duration`.
     pub fn ease_off(&self, duration: Duration) {
         self.pulse().ease_off = Some(duration);
         self.beat_now.notify_one();
     }
 
-    /// A request to ease off is passed on once, since it counts from when it is heard.
+    /// A request to ease off is passed on only once, since each repeat would start its wait again.
     pub(crate) fn take_pulse(&self) -> Pulse {
         let mut pulse = self.pulse();
         Pulse { ease_off: pulse.ease_off.take(), ..*pulse }

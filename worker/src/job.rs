@@ -36,7 +36,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// `config_dir` is where the pools' relative paths start from.
+    /// A pool's relative paths start from `config_dir`.
     pub fn new(workspace: Workspace, pools: &BTreeMap<PoolName, Pool>, config_dir: &Path) -> Self {
         metrics::describe_counter!(JOBS_TOTAL, "Jobs that this worker has run.");
         let set_up = |name, pool| {
@@ -51,7 +51,7 @@ impl Runner {
         fault.map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault:#}")))
     }
 
-    /// An error is a stop before any evaluator was started.
+    /// An error means that no evaluator was started, so the job has used nothing.
     async fn evaluate(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
         let ReadyPool { evaluator, secrets } = match self.pools.get(&grant.pool) {
             Some(Ok(pool)) => pool,

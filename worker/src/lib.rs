@@ -1,4 +1,4 @@
-//! The worker: claims jobs, runs their evaluators on a checkout, and reports until it is heard.
+//! The worker: claims jobs, runs their evaluators on a checkout, and reports until the scheduler confirms.
 
 mod claims;
 mod controls;

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{evaluator::stops, supervisor, workspace::JobFiles};
 
-/// After SIGINT, on which Claude Code still prints what it has used.
+/// A program gets this long after each signal, since Claude Code prints its usage after SIGINT.
 const GRACE: Duration = Duration::from_secs(3);
 const OUTPUT_DEADLINE: Duration = Duration::from_secs(1);
 const STDERR_KEPT: usize = 16 << 10;
@@ -36,14 +36,14 @@ pub struct Spawn<'a> {
 
 pub struct Exit {
     pub status: ExitStatus,
-    /// The end of it.
+    /// Only the end of standard error is kept.
     pub stderr: String,
-    /// Why brake1 ended the program, if it did.
+    /// This stop is set only when brake1 itself ended the program.
     pub ended_for: Option<Stop>,
 }
 
 impl Exit {
-    /// What to report of a program that gave nothing better.
+    /// The exit status and standard error explain a stop when the program gave no better reason.
     pub fn into_stop(self) -> Stop {
         let mut last_lines: Vec<_> = self.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
         last_lines.reverse();
@@ -114,7 +114,7 @@ async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
     }
 }
 
-/// Asks the program to stop, then has the supervisor kill its tree, then kills the supervisor.
+/// The signals escalate: the program is asked to stop, then the supervisor kills its tree, then it is killed too.
 async fn end(group: &ProcessGroup, supervisor: &mut Child) -> std::io::Result<ExitStatus> {
     if let Some(pid) = group.leader() {
         killpg(pid, Signal::SIGINT).ok();

@@ -21,7 +21,7 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
     let changed = git.changed_files(baseline).await?;
     let mut files = Files { objects: git.objects()?, head: &baseline.head, read: HashMap::new() };
     for raised in findings {
-        // A model's tools speak of files by absolute path, and it may answer in kind.
+        // A model's tools name files by absolute path, so its answer may do the same.
         let relative = Path::new(&raised.path).strip_prefix(checkout).map(|path| path.to_string_lossy().into_owned());
         raised.path = relative.unwrap_or_else(|_| raised.path.trim_start_matches("./").to_owned());
         for (path, source, found) in candidates(&raised.path, &changed) {
@@ -34,7 +34,7 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
     Ok(())
 }
 
-/// The file that was named comes first. After it come changed files named with too much or too little of a prefix.
+/// The cited file is searched first, then changed files whose path differs from it only by leading folders.
 fn candidates<'a>(cited: &str, changed: &'a [ChangedFile]) -> Vec<(String, Option<&'a Entry>, Found)> {
     let versions = |file: &'a ChangedFile| {
         let sides = [(&file.after, Found::AtHead), (&file.before, Found::AtBase)];
@@ -56,7 +56,7 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    /// A version of a changed file, or else the file at `path` in the head.
+    /// Without the `version` of a changed file, the text comes from `path` at the head.
     async fn text(&mut self, path: &str, version: Option<&Entry>) -> anyhow::Result<Option<&Searchable>> {
         let key = version.map_or_else(|| format!(":{path}"), |entry| entry.sha.to_string());
         let vacant = match self.read.entry(key) {
@@ -73,10 +73,10 @@ impl Files<'_> {
     }
 }
 
-/// Text with each run of white space made one space, since models do not keep indentation or line endings.
+/// Each run of white space becomes one space, since models do not keep indentation or line endings.
 struct Searchable {
     text: String,
-    /// Where each line starts in `text`.
+    /// These offsets into `text` lead from a match back to its line.
     line_starts: Vec<usize>,
 }
 
@@ -90,7 +90,7 @@ impl Searchable {
         Self { text, line_starts }
     }
 
-    /// The first and last line of the occurrence that is nearest to the line cited.
+    /// A quote may occur several times, so the occurrence nearest to the cited line gives the first and last line.
     fn find(&self, raised: &Raised) -> Option<(u32, u32)> {
         let unsigned = text::join(raised.quote.lines().map(|line| line.strip_prefix(['+', '-']).unwrap_or(line)), "\n");
         [&raised.quote, &unsigned].into_iter().find_map(|quote| {

@@ -1,6 +1,6 @@
 //! A small process between a worker and each evaluator, which is brake1's own binary run again.
 //!
-//! It outlives a worker that is killed, just long enough to kill the evaluator's whole process tree.
+//! A supervisor outlives a killed worker just long enough to kill the evaluator's whole process tree.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -21,9 +21,9 @@ use tokio::{
 const ARGUMENT: &str = "__supervise";
 const PARENT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The command that runs `program` supervised, in a process group of its own and with an empty environment.
+/// A supervised program gets a process group of its own and an empty environment.
 pub(crate) fn command(overlay: Option<&Path>, program: &[OsString]) -> io::Result<Command> {
-    // The link stays good when an upgrade replaces the file.
+    // `/proc/self/exe` stays valid when an upgrade replaces the binary.
     let own = if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
     let mut command = Command::new(own);
     command.arg0("brake1").arg(ARGUMENT).arg(std::process::id().to_string()).arg(overlay.unwrap_or(Path::new("")));
@@ -31,7 +31,7 @@ pub(crate) fn command(overlay: Option<&Path>, program: &[OsString]) -> io::Resul
     Ok(command)
 }
 
-/// To be called first in `main`, while the process has one thread. None unless this process is a supervisor.
+/// `main` must call this first, while it has one thread. Only a supervisor process gets an exit code.
 pub fn run_if_asked() -> Option<ExitCode> {
     let args: Vec<_> = std::env::args_os().collect();
     let [_, argument, worker, overlay, program @ ..] = &args[..] else { return None };
@@ -77,7 +77,7 @@ fn supervise(worker: &OsStr, overlay: &OsStr, program: &[OsString]) -> anyhow::R
     Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
-/// On Linux even a process that leaves the group and its parent stays a descendant of this one.
+/// On Linux even a process that leaves its group and its parent stays a descendant of the supervisor.
 #[cfg(target_os = "linux")]
 mod tree {
     use nix::{
@@ -98,7 +98,7 @@ mod tree {
         prctl::set_child_subreaper(true)
     }
 
-    /// Each process that dies hands its children to this one, until there are none.
+    /// Each process that dies hands its children to the supervisor, so the killing repeats until none is left.
     pub fn kill() {
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG)) {
             if status == WaitStatus::StillAlive {
@@ -117,14 +117,14 @@ mod tree {
         std::fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
             let pid: i32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
             let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-            // The program's name may hold anything, so fields are counted from the bracket that ends it.
+            // A program's name may contain anything, so fields are counted from the bracket that ends it.
             let parent: i32 = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
             (parent == Pid::this().as_raw()).then(|| Pid::from_raw(pid))
         })
     }
 }
 
-/// Elsewhere the process group is all that there is to go by.
+/// Outside Linux, only the process group identifies an evaluator's descendants.
 #[cfg(not(target_os = "linux"))]
 mod tree {
     pub fn adopt(_evaluator: &mut tokio::process::Command) -> nix::Result<()> {

@@ -30,7 +30,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const HEARTBEAT_SECONDS: u16 = 10;
 const TAKEN_AT_ONCE: usize = 1_024;
-/// A batch ends with the item that passes this. RabbitMQ 4 takes 16 MiB.
+/// A batch ends with the item that takes it past this size, well short of the 16 MiB that RabbitMQ 4 takes.
 const BATCH_BYTES: usize = 1 << 20;
 const MALFORMED_KEPT: i32 = 1_000;
 const MALFORMED_TOTAL: &str = "brake1_malformed_messages_total";
@@ -50,15 +50,15 @@ struct Message {
 
 #[derive(Clone, Copy)]
 enum Kept {
-    /// On disk until it is consumed.
+    /// The message stays on disk until it is consumed.
     Durably,
-    /// Its sender repeats it, so old copies need not pile up while nobody listens.
+    /// The sender repeats the message, so old copies need not pile up while nobody listens.
     ForALease,
-    /// For a worker's own queue, which may have gone with the worker.
+    /// The message is for a worker's own queue, which may have gone with the worker.
     InMemory,
 }
 
-/// Two connections, since an alarm blocks the one that publishes and acknowledgements must still flow.
+/// A session has two connections, since an alarm blocks the one that publishes and acknowledgements must still flow.
 struct Session {
     broker: Broker,
     consuming: Connection,
@@ -97,7 +97,7 @@ impl Broker {
         format!("{}.worker.", self.prefix)
     }
 
-    /// So that a broker which is down, or a URL that is wrong, is told at the start.
+    /// A service connects once at its start, so that a broker that is down or a wrong URL is reported at once.
     pub async fn check(&self, pools: &[PoolName]) -> anyhow::Result<()> {
         self.connect(pools).await?.close(Ok(())).await;
         Ok(())
@@ -137,7 +137,7 @@ impl Broker {
 }
 
 impl Session {
-    /// Returns whether its work is done, or else a new one is due.
+    /// The result is true if the link's work is done, and false if the caller must reconnect.
     async fn close(self, ended: anyhow::Result<()>) -> bool {
         let close = async |connection: &Connection| {
             timeout(Duration::from_secs(1), connection.close(200, "done".into())).await.ok();
@@ -160,7 +160,7 @@ impl Session {
         self.publisher.queue_declare(queue.into(), durable, arguments).await.map(drop)
     }
 
-    /// Ends when the messages do, or at the first that the broker does not confirm.
+    /// Publishing ends when the outbox closes, or at the first message that the broker does not confirm.
     async fn publish_all<T>(
         &self,
         outbox: &mut mpsc::Receiver<T>,
@@ -176,7 +176,7 @@ impl Session {
                     if count == 0 {
                         return unconfirmed.try_collect().await;
                     }
-                    // Together, so that they leave in one write and the broker stores them with one sync.
+                    // The messages are sent together, so that they leave in one write and are stored with one sync.
                     let sent: FuturesUnordered<_> = address(taken).into_iter().map(|one| self.send(one)).collect();
                     unconfirmed.extend(sent.collect::<Vec<_>>().await);
                 }
@@ -184,7 +184,7 @@ impl Session {
         }
     }
 
-    /// Sends at once. The future that it returns waits for the broker's confirm.
+    /// The message is sent at once, and the returned future waits for the broker's confirm.
     async fn send(&self, message: Message) -> BoxFuture<'static, anyhow::Result<()>> {
         const TRANSIENT: u8 = 1;
         const PERSISTENT: u8 = 2;
@@ -228,7 +228,7 @@ impl Session {
             Err(fault) => fault,
         };
         let (queue, from) = (self.broker.malformed(), delivery.routing_key.as_str());
-        // A grant can hold a credential, which must never be in a durable message.
+        // A grant can carry a credential, which must never be in a durable message.
         if from.starts_with(&self.broker.replies_prefix()) {
             tracing::warn!("a message on {from} {fault}; dropping it");
         } else {
@@ -246,7 +246,7 @@ impl Message {
         Self { queue, body: versioned::encode(body), kept }
     }
 
-    /// The items, in as few arrays as their size allows.
+    /// Items are sent in as few arrays as their size allows, since the broker's cost is by the message.
     fn batches<T: Serialize>(queue: &str, items: &[T], kept: impl Fn(&[T]) -> Kept) -> Vec<Self> {
         let (mut messages, mut batch, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (count, item) in (1..).zip(items) {

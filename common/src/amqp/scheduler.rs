@@ -12,12 +12,12 @@ use crate::{
     wire::{ToScheduler, ToWorker},
 };
 
-/// Bounds how many messages one commit can cover.
+/// The prefetch bounds how many messages one commit can cover.
 const PREFETCH: u16 = 256;
 const UNCONFIRMED_AT_ONCE: usize = 4096;
 
 impl Broker {
-    /// For the scheduler that holds the lease with this fencing number. The future connects, and reconnects, until
+    /// `fence` is the fencing number of the scheduler's lease. The returned future connects, and reconnects, until
     /// the scheduler has gone.
     pub fn link_scheduler(
         &self,
@@ -57,7 +57,7 @@ impl Broker {
 
 impl Session {
     async fn fill_inbox(&self, inbox: &mpsc::Sender<Inbound>, fence: u64) -> anyhow::Result<()> {
-        // The broker would otherwise share the mail with a frozen predecessor, until it noticed.
+        // Without a higher priority, the broker would share the inbox with a frozen predecessor until it noticed.
         let mut priority = FieldTable::default();
         priority.insert("x-priority".into(), AMQPValue::LongInt(i32::try_from(fence).unwrap_or(i32::MAX)));
         let channel = self.consuming.create_channel().await?;

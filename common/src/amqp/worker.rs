@@ -19,12 +19,12 @@ use crate::{
 };
 
 const REPLY_PREFETCH: u16 = 64;
-/// What a worker has to say while these wait for their confirms goes in one message.
+/// A worker waits for each confirm, so that all that it has to say meanwhile goes in one message.
 const UNCONFIRMED_AT_ONCE: usize = 1;
 const WIDEST_WINDOW: usize = 1_024;
 
 impl Broker {
-    /// The future connects, and reconnects, until the worker has gone.
+    /// The returned future connects, and reconnects, until the worker has gone.
     pub fn link_worker(
         &self,
         pools: Vec<PoolName>,
@@ -53,7 +53,7 @@ impl Session {
         let address = |messages: Vec<ToScheduler>| Message::batches(&self.broker.inbox(), &messages, kept);
         let replies_are_open = tokio::sync::Notify::new();
         let offers = async {
-            // An answer to a claim that came any sooner would be lost.
+            // No job is claimed before the queue of replies is open, since the answer would be lost.
             replies_are_open.notified().await;
             try_join_all(pools.iter().map(|pool| self.offer_jobs(pool, &ends.places, &ends.offers))).await
         };
@@ -64,7 +64,7 @@ impl Session {
         }
     }
 
-    /// The queue goes with the connection, so a grant never outlives the worker that it was for.
+    /// The queue of replies goes with the connection, so a grant never outlives the worker that it was for.
     async fn open_replies(&self, worker: WorkerId) -> lapin::Result<Consumer> {
         let (channel, queue) = (self.consuming.create_channel().await?, self.broker.replies(worker));
         let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
@@ -109,7 +109,7 @@ impl Session {
             let next = subscription.as_mut().map(|open| open.consumer.next());
             tokio::select! {
                 Ok(()) = places.acquire().map(|place| place.map(drop)), if !is_subscribed => {
-                    // Half, so that the window still fits while a burst of jobs starts.
+                    // The window is half of the free places, so that it still fits while a burst of jobs starts.
                     let window = (places.available_permits() / 2).clamp(1, WIDEST_WINDOW);
                     let from = consume(&channel, &self.broker.jobs(pool), window as u16, FieldTable::default()).await?;
                     subscription = Some(Subscription { consumer: from, window, is_cancelled: false });
@@ -155,7 +155,7 @@ struct Subscription {
     is_cancelled: bool,
 }
 
-/// Its stream goes on until the deliveries that were under way have come.
+/// A cancelled subscription's stream goes on until the deliveries that were under way have come.
 async fn unsubscribe_if(
     channel: &Channel,
     subscription: &mut Option<Subscription>,
@@ -170,11 +170,11 @@ async fn unsubscribe_if(
     Ok(())
 }
 
-/// The deliveries whose claims the scheduler has not answered yet, by their tags.
+/// A delivery is kept, by its tag, until the scheduler has answered the claim to its job.
 #[derive(Default)]
 struct Deliveries {
     unanswered: BTreeMap<u64, Acker>,
-    /// Those up to this tag came through an earlier subscription, and do not count against this one's window.
+    /// Deliveries up to this tag came through an earlier subscription, and do not count against the present window.
     last_old_tag: u64,
 }
 
@@ -183,7 +183,7 @@ impl Deliveries {
         tags.filter_map(|tag| self.unanswered.remove_entry(&tag)).collect()
     }
 
-    /// Those that no unanswered one precedes go in one frame.
+    /// All deliveries before the first unanswered one are acknowledged in one frame.
     async fn acknowledge(&self, mut answered: BTreeMap<u64, Acker>) -> lapin::Result<()> {
         let overtaking = answered.split_off(self.unanswered.keys().next().unwrap_or(&u64::MAX));
         if let Some((_, last)) = answered.pop_last() {

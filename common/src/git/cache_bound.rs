@@ -18,7 +18,7 @@ pub fn free_bytes(path: &Path) -> Option<u64> {
 #[derive(Clone)]
 pub struct CacheBound {
     pub bytes: u64,
-    /// Holds a folder for each mirror, of checkouts that borrow its objects and so go with it.
+    /// Each mirror has a subfolder of checkouts here. They borrow its objects, and so are evicted with it.
     pub checkouts: PathBuf,
 }
 
@@ -27,7 +27,7 @@ impl CacheBound {
         [self.checkouts.join(name), mirrors.join(format!("{name}.git"))]
     }
 
-    /// How many bytes too many there are, and the name and size of each repository, longest unused first.
+    /// A survey gives the bytes that must go, and each repository's name and size, longest unused first.
     pub(super) async fn survey(&self, mirrors: &Path) -> (u64, Vec<(String, u64)>) {
         let (bound, mirrors) = (self.clone(), mirrors.to_owned());
         let survey = move || {

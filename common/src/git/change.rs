@@ -1,4 +1,4 @@
-//! Which files a tree holds, and which a change touches.
+//! Which files a tree has, and which a change touches.
 
 use anyhow::{Context as _, bail, ensure};
 use bstr::ByteSlice as _;
@@ -16,16 +16,16 @@ pub enum Mode {
     Submodule,
 }
 
-/// One version of one file.
+/// An entry is one version of one file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// For showing and matching. Content is read by `sha`, so a name that is not UTF-8 loses nothing else.
+    /// The path is only shown and matched. Content is read by `sha`, so a name that is not UTF-8 hides nothing.
     pub path: String,
     pub mode: Mode,
     pub sha: Sha,
 }
 
-/// At least one side is there.
+/// A changed file always has at least one of its two versions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedFile {
     pub before: Option<Entry>,
@@ -33,12 +33,12 @@ pub struct ChangedFile {
 }
 
 impl ChangedFile {
-    /// Its name at the head, or the one that it had if the change deletes it.
+    /// A file goes by its name at the head, or by its old name if the change deletes it.
     pub fn path(&self) -> &str {
         self.after.as_ref().or(self.before.as_ref()).map_or("", |entry| &entry.path)
     }
 
-    /// Both names of a renamed file.
+    /// A renamed file has two paths.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.before.iter().chain(&self.after).map(|entry| entry.path.as_str())
     }
@@ -64,7 +64,6 @@ impl Git {
         read_raw_diff(&output)
     }
 
-    /// Every file of a commit.
     pub async fn files(&self, commit: &Sha) -> anyhow::Result<Vec<Entry>> {
         let output = self.run(&["ls-tree", "-r", "-z", "--full-tree", commit.as_str()]).await?;
         read_listing(&output)
@@ -75,7 +74,7 @@ fn read_raw_diff(output: &[u8]) -> anyhow::Result<Vec<ChangedFile>> {
     let mut fields = output.split_str("\0");
     let mut files = Vec::new();
     while let Some(header) = fields.next().filter(|field| !field.is_empty()) {
-        // To stop short here would hide the rest of the change.
+        // A missing header is an error, since stopping short would hide the rest of the change.
         let header = header.strip_prefix(b":").context("git diff-tree printed no header")?;
         let header: Vec<_> = header.to_str()?.split(' ').collect();
         let [old_mode, new_mode, old_sha, new_sha, status] = header[..] else {

@@ -13,16 +13,16 @@ use tokio::sync::Mutex;
 use super::{CacheBound, Credential, Git};
 use crate::ids::{Digest, Sha};
 
-/// Measuring a large cache takes a while.
+/// Trimming is spaced out, since measuring a large cache takes a while.
 const TRIM_INTERVAL: Duration = Duration::from_mins(1);
 const LISTING_DEADLINE: Duration = Duration::from_mins(1);
 
 pub struct Mirrors {
     root: PathBuf,
-    /// One fetch at a time into each mirror, so that jobs that need the same commit download it once.
-    /// Whoever uses a mirror holds on to its lock's `Arc`.
+    /// Each mirror takes one fetch at a time, so that jobs that need the same commit download it once.
+    /// Every user of a mirror keeps a reference to its lock, which shows that the mirror is in use.
     fetching: Mutex<HashMap<String, Arc<Mutex<()>>>>,
-    /// With when it is next to be enforced.
+    /// The bound is paired with the time when it is next enforced.
     bound: Option<(CacheBound, Mutex<Instant>)>,
 }
 
@@ -35,7 +35,7 @@ impl Mirrors {
         Self { bound: Some((bound, Mutex::new(Instant::now()))), ..self }
     }
 
-    /// Evicts the repositories that have gone unused for longest, until the rest fit.
+    /// The repositories that have gone unused for longest are evicted until the rest fit.
     pub async fn trim(&self) {
         let Some((bound, due)) = &self.bound else { return };
         let Some(mut due) = due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
@@ -54,7 +54,7 @@ impl Mirrors {
         *due = Instant::now() + TRIM_INTERVAL;
     }
 
-    /// The refs of the remote that match `patterns`, with the symbolic ones spelled out, as `ls-remote` prints them.
+    /// The matching refs come as `ls-remote` prints them, with the symbolic ones spelled out.
     pub async fn remote_refs(
         &self,
         url: &str,
@@ -64,14 +64,14 @@ impl Mirrors {
         tokio::fs::create_dir_all(&self.root)
             .await
             .with_context(|| format!("cannot create {}", self.root.display()))?;
-        // Not a repository, so the settings of one that happens to hold the cache do not apply.
+        // The root is no repository, and naming it as one keeps out the settings of any repository around it.
         let outside = Git::bare(self.root.clone()).signed_in(url, credential);
         let args = [&["ls-remote", "--symref", "--", url], patterns].concat();
         let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args)).await;
         listed.context("no answer in a minute").flatten().with_context(|| format!("cannot read {url}"))
     }
 
-    /// The mirror of `url`, with these commits and their history in it.
+    /// The mirror of `url` is fetched into only if it lacks one of these commits or their history.
     pub async fn holding(&self, url: &str, credential: Option<&Credential>, commits: &[&Sha]) -> anyhow::Result<Git> {
         let name = Digest::of([url]).short().to_owned();
         let lock = self.fetching.lock().await.entry(name.clone()).or_default().clone();
@@ -94,7 +94,7 @@ impl Mirrors {
     }
 }
 
-/// It is written last, so it shows a fetch that finished, which the commit's presence does not.
+/// A pin is written last, so it proves that a fetch finished, which the commit's presence does not.
 fn pin(commit: &Sha) -> String {
     format!("refs/pinned/{commit}")
 }
@@ -125,7 +125,7 @@ impl Git {
         self.signed_in(url, credential).run(&args).await.map(drop)
     }
 
-    /// The check is slow, so it is not made when it is the network that has failed.
+    /// `git fsck` is slow, so it is not run when the network is what has failed.
     async fn is_damaged(&self, failure: &anyhow::Error) -> bool {
         let is_suspect =
             ["object", "corrupt", "pack", "not a git repository"].iter().any(|word| failure.to_string().contains(word));
@@ -134,7 +134,7 @@ impl Git {
 }
 
 impl Sha {
-    /// The option that makes `git init` create a repository that can hold this object.
+    /// `git init` needs this option to create a repository that can store the object.
     pub fn object_format(&self) -> &'static str {
         if self.as_str().len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" }
     }

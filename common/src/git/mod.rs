@@ -27,10 +27,10 @@ pub use self::{
 };
 use crate::{ids::Sha, process_group::ProcessGroup};
 
-/// Long enough for the first fetch of a very large repository.
+/// The deadline leaves time for the first fetch of a very large repository.
 const DEADLINE: Duration = Duration::from_mins(30);
 
-/// Git sets these for its hooks, and they would point a command at the wrong repository or history.
+/// Git sets these variables for its hooks, and they would point a command at the wrong repository or history.
 const REPOSITORY_VARIABLES: [&str; 9] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -48,24 +48,24 @@ pub struct Git {
     dir: PathBuf,
     is_git_dir: bool,
     sealed: bool,
-    /// With the URL that it is for.
+    /// The credential is paired with the only URL that it may be sent to.
     credential: Option<(String, Credential)>,
-    /// Keeps a mirror from being evicted.
+    /// A mirror is not evicted while this reference to its lock lives.
     _in_use: Option<std::sync::Arc<tokio::sync::Mutex<()>>>,
 }
 
 impl Git {
-    /// The repository that `dir` is in. It keeps the user's configuration, which says whom to trust.
+    /// Git finds the repository that `dir` is in, and keeps the user's configuration, which says whom to trust.
     pub fn discover(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into(), is_git_dir: false, sealed: false, credential: None, _in_use: None }
     }
 
-    /// A bare repository of brake1's own. It keeps the operator's configuration, which holds credentials and proxies.
+    /// A bare repository of brake1's own keeps the operator's configuration, for its credentials and proxies.
     fn bare(dir: PathBuf) -> Self {
         Self { is_git_dir: true, ..Self::discover(dir) }
     }
 
-    /// A work tree of brake1's own, with the user's and the system's configuration shut out.
+    /// A work tree of brake1's own shuts out the user's and the system's configuration.
     pub fn sealed(dir: impl Into<PathBuf>) -> Self {
         Self { sealed: true, ..Self::discover(dir) }
     }
@@ -92,18 +92,18 @@ impl Git {
         command
             .args(["--no-replace-objects", "--no-optional-locks"])
             .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"])
-            // A fetch that has stalled would hold up all else in its repository.
+            // A stalled fetch would block all other work in its repository.
             .args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=120"])
             .args(args)
             .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_GRAFT_FILE", "/dev/null/none"), ("LC_ALL", "C")])
             .stdin(Stdio::null())
-            // Out of reach of the terminal's Ctrl-C, which would otherwise look like a failure of git.
+            // Git gets its own process group, since the terminal's Ctrl-C would otherwise look like its failure.
             .process_group(0)
             .kill_on_drop(true);
         command
     }
 
-    /// For callers to whom a failure means something.
+    /// A failing exit status is not an error here, since it means something to some callers.
     pub async fn try_run<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<Output> {
         let git = self.command(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let git = git.context("cannot run git; install it and put it on the PATH")?;
@@ -127,7 +127,7 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.run(args).await?).trim_end().to_owned())
     }
 
-    /// None when the histories that are here do not meet.
+    /// Two commits have no merge base if their histories, as far as they were fetched, do not meet.
     pub async fn merge_base(&self, one: &Sha, other: &Sha) -> anyhow::Result<Option<Sha>> {
         let output = self.try_run(&["merge-base", one.as_str(), other.as_str()]).await?;
         match output.status.code() {
@@ -138,7 +138,7 @@ impl Git {
     }
 }
 
-/// What git said, on one line.
+/// Git's error output is put on one line, so that it fits in a message.
 pub fn complaint(output: &Output) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     let lines = said.lines().map(|line| line.trim().trim_start_matches("fatal: ").trim_start_matches("error: "));

@@ -11,7 +11,7 @@ use tokio::{
 use super::{Entry, Git, Mode, Patch};
 use crate::ids::Sha;
 
-/// A partial clone may have to fetch the object first.
+/// The deadline is long, since a partial clone may have to fetch the object first.
 const DEADLINE: Duration = Duration::from_mins(5);
 
 pub struct Objects {
@@ -20,12 +20,10 @@ pub struct Objects {
     replies: BufReader<ChildStdout>,
 }
 
+/// A blob over the caller's limit is not kept in memory.
 pub enum Blob {
     Bytes(Vec<u8>),
-    /// Over the caller's limit, and not kept.
-    TooBig {
-        size: u64,
-    },
+    TooBig { size: u64 },
 }
 
 impl Git {
@@ -44,7 +42,7 @@ impl Objects {
         Ok(found.with_context(|| format!("the repository lacks the object {sha}; fetch it again, whole"))?.1)
     }
 
-    /// What an entry holds. A submodule reads as the line that names its commit.
+    /// A submodule has no blob, so it reads as the line that names its commit.
     pub async fn content(&mut self, entry: &Entry) -> anyhow::Result<Blob> {
         match entry.mode {
             Mode::Submodule => Ok(Blob::Bytes(format!("commit {}\n", entry.sha).into())),
@@ -52,9 +50,9 @@ impl Objects {
         }
     }
 
-    /// The file at `path` in a commit. None if there is none, or it is a directory or a submodule.
+    /// A path that is missing from the commit, or that names a directory or a submodule, gives no file.
     pub async fn file(&mut self, commit: &Sha, path: &str, max_bytes: u64) -> anyhow::Result<Option<Blob>> {
-        // Git would read the first as a second request, and dies of a path that climbs out of the tree.
+        // Git would read a line break as a second request, and dies of a path that climbs out of the tree.
         if path.contains(['\n', '\r', '\0']) || path.split('/').any(|part| matches!(part, "." | "..")) {
             return Ok(None);
         }

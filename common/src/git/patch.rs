@@ -11,7 +11,7 @@ use crate::text::visible;
 
 const CONTEXT_LINES: u32 = 3;
 
-/// Which of the lines that stay are shown.
+/// A patch shows either the unchanged lines near its edits, or all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Unchanged {
     NearEdits,
@@ -19,9 +19,9 @@ enum Unchanged {
 }
 
 pub struct Patch {
-    /// One line: the file's real name, its kind and what happened to it.
+    /// The title is one line: the file's real name, its kind and what happened to it.
     pub title: String,
-    /// Unified hunks. Empty when no text changed, or there is none to show.
+    /// The hunks are in unified format, and are empty when no text changed or there is none to show.
     pub hunks: String,
     /// A version is over [`Patch::MAX_FILE_BYTES`], so the two were not compared.
     pub too_big: bool,
@@ -34,7 +34,7 @@ impl Patch {
         Self::draw_up(objects, file, Unchanged::NearEdits).await
     }
 
-    /// The same hunks, with the rest of the file in its place between them.
+    /// A whole patch has the same hunks, with the rest of the file between them.
     pub async fn read_whole(objects: &mut Objects, file: &ChangedFile) -> anyhow::Result<Self> {
         Self::draw_up(objects, file, Unchanged::All).await
     }
@@ -43,7 +43,7 @@ impl Patch {
         Version::of(bytes).note == Some(BINARY)
     }
 
-    /// The lines that are added or removed.
+    /// A line counts as edited if it is added or removed.
     pub fn edited_lines(&self) -> usize {
         self.hunks.lines().filter(|line| line.starts_with(['+', '-'])).count()
     }
@@ -125,7 +125,7 @@ impl<'a> Version<'a> {
         if text.contains('\0') && unreadable() * 5 > bytes.len() {
             Self { lines: Cow::Borrowed(b""), note: Some(BINARY) }
         } else if encoding == encoding_rs::UTF_8 {
-            // Compared as bytes: two lines that both fail to decode can still differ.
+            // The text is compared as bytes, since two lines that both fail to decode can still differ.
             let note = if malformed { Some("not UTF-8") } else { bytes.contains_str("\r\n").then_some("CRLF") };
             Self { lines: Cow::Borrowed(bytes), note }
         } else {
@@ -146,7 +146,7 @@ fn hunks(before: &[u8], after: &[u8], unchanged: Unchanged) -> String {
             print_line(out, sign, input.interner[*token]);
         }
     };
-    // Under a heading of their own, so that an edit still stands out and its line can be told.
+    // Unchanged lines get their own heading, so that an edit still stands out and its line number is clear.
     let fill = |out: &mut String, lines: Range<u32>| {
         if unchanged == Unchanged::All && !lines.is_empty() {
             writeln!(out, "@@ unchanged +{},{} @@", lines.start + 1, lines.len()).ok();

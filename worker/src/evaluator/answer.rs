@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Four times what a model can write in one response.
+/// An answer may be four times as long as a model can write in one response.
 pub const MAX_BYTES: u64 = 2 << 20;
 
 #[derive(Deserialize, JsonSchema)]
@@ -26,7 +26,7 @@ struct WrittenAxis {
     findings: Vec<WrittenFinding>,
 }
 
-/// Lenient, since keeping an incomplete finding cannot pass a change.
+/// The schema asks for every field, but an incomplete finding is still read, since keeping it cannot pass a change.
 #[derive(Deserialize, JsonSchema)]
 struct WrittenFinding {
     #[schemars(with = "String")]
@@ -78,13 +78,13 @@ pub fn read(task: &Task, written: &Value) -> Answer {
     })
 }
 
-/// How many findings a text spells out, whether or not it can be parsed. Inside a string a key's quotes are escaped.
+/// Findings are counted by their keys, even in broken JSON. A key inside a string has escaped quotes and is skipped.
 pub fn findings_spelled_in(text: &str) -> usize {
     let keys = |key| text.split(key).skip(1).filter(|rest| rest.trim_start().starts_with(':')).count();
     keys("\"quote\"").min(keys("\"reason\""))
 }
 
-/// As `read`. A finding outside the code fence, or under a key that is given twice, must not vanish.
+/// An answer is refused if its text has more findings, outside the code fence or under a key that is given twice.
 pub fn read_whole(task: &Task, written: &Value, text: &str) -> Answer {
     match read(task, written) {
         answer @ Answer::Axes(_) if answer.findings() < findings_spelled_in(text) => {

@@ -22,13 +22,13 @@ use crate::{
     workspace::{JobFiles, Needs},
 };
 
-/// Its output repeats every file that it reads. The allowance ends a job long before either limit does.
+/// Claude Code's output repeats every file that it reads. The allowance ends a job long before either limit does.
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const MAX_TURNS: &str = "300";
 
-/// A version that lacks one of these refuses to start, so none is ever left out to suit it.
+/// A Claude Code that lacks one of these flags refuses to start, and no flag is ever left out to suit it.
 const SAFETY_FLAGS: [&str; 6] = [
-    // Without it the checkout's settings apply: its hooks run, and it can send the key to a host of its choice.
+    // Unrestricted, Claude Code obeys the checkout's settings, which can run hooks and send the key to any host.
     "--restricted",
     "--strict-mcp-config",
     "--disable-slash-commands",
@@ -39,11 +39,11 @@ const SAFETY_FLAGS: [&str; 6] = [
 
 const ENVIRONMENT: [(&str, &str); 4] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-    // Otherwise an @path in the prompt, and so in the diff, is read and sent.
+    // Claude Code would otherwise read and send any @path in the prompt, and so in the diff.
     ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
-    // Keeps the cached prefix alike between spawns.
+    // The attribution header would make the cached prefix differ between jobs.
     ("CLAUDE_CODE_ATTRIBUTION_HEADER", "0"),
-    // Longer outages are the scheduler's to wait out, for all jobs at once.
+    // The scheduler waits out longer outages, for all jobs at once.
     ("CLAUDE_CODE_MAX_RETRIES", "2"),
 ];
 
@@ -59,7 +59,7 @@ impl Evaluator for ClaudeCode {
         }
         if let Some(key) = self.0.variable(ANTHROPIC_API_KEY) {
             let passed = self.0.variable("ANTHROPIC_BASE_URL").map(str::to_owned);
-            // Only where Claude Code would send it, whatever else this process has in its environment.
+            // The key goes only where Claude Code would send it, whatever this process has in its environment.
             let base_url = pool.base_url.clone().or(passed).or_else(|| Some(ANTHROPIC_URL.to_owned()));
             return Agent::anthropic(&Pool { base_url, ..pool.clone() }, Some(key))?.examine(pool).await;
         }
@@ -110,7 +110,7 @@ async fn spawn<'a>(launcher: &Launcher, grant: &Grant, files: &'a JobFiles) -> s
     add(&["-p", "--model", &grant.model, "--json-schema", &schema]);
     add(&["--output-format", "stream-json", "--verbose", "--include-partial-messages"]);
     add(&["--max-turns", MAX_TURNS]);
-    // Claude Code counts at list prices, so at any other its own limit would end a job too early or too late.
+    // Claude Code counts at list prices, so at any other price its own limit would end a job too early or too late.
     if models::list_price(&grant.model) == Some(grant.price) {
         add(&["--max-budget-usd", &grant.allowance.usd().to_string()]);
     }
@@ -138,7 +138,7 @@ async fn spawn<'a>(launcher: &Launcher, grant: &Grant, files: &'a JobFiles) -> s
 
     spawn.env.extend(ENVIRONMENT.map(|(name, value)| (name.into(), value.into())));
     spawn.env.extend(pool.base_url.iter().map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
-    // Only someone who is signed in instead of holding a key needs their own home.
+    // Claude Code needs the user's home only when it is signed in and has no key.
     if launcher.variable(ANTHROPIC_API_KEY).is_some() {
         let home = files.scratch().join("home");
         fs::create_dir(&home).await?;

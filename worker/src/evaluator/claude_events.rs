@@ -19,12 +19,12 @@ const ANSWER_TOOL: &str = "StructuredOutput";
 
 #[derive(Default)]
 pub struct Transcript {
-    /// Each response of the model that has begun, with its id.
+    /// Each response is kept with its id, so that it is counted only once.
     responses: Vec<(Value, Usage)>,
     last_has_ended: bool,
     last_answers: bool,
     models: BTreeSet<String>,
-    /// Claude Code's own name for the last error of the provider.
+    /// Claude Code has its own name for each error of the provider, and the last one is kept.
     error: Option<String>,
     result: Option<Value>,
 }
@@ -45,9 +45,9 @@ impl Transcript {
                 }
             }
             (Some("assistant"), _) => {
-                // The result books usage under the model that was asked for, so only this tells which one answered.
+                // The result lists usage under the model that was asked for, so only a message names the real one.
                 self.models.extend(event["message"]["model"].as_str().map(str::to_owned));
-                // After a broken stream, Claude Code asks again without one.
+                // After a broken stream Claude Code asks again without streaming, so this response may be new.
                 if self.responses.iter().all(|(id, _)| *id != event["message"]["id"]) {
                     self.begin(&event["message"]);
                 }
@@ -63,13 +63,13 @@ impl Transcript {
         (self.last_has_ended, self.last_answers) = (false, false);
     }
 
-    /// All that was used, but for a last response that may yet end the job with a verdict.
+    /// The last response is left out while it may yet end the job with a verdict.
     pub fn usage_without_an_answer(&self) -> Usage {
         let may_answer = self.last_answers || !self.last_has_ended;
         self.responses.iter().rev().skip(may_answer.into()).map(|(_, usage)| *usage).sum()
     }
 
-    /// The result's account misses a stream that broke, and only it knows of Claude Code's own requests.
+    /// The result's total misses a stream that broke, but only that total has Claude Code's own requests.
     pub fn usage(&self) -> Option<Usage> {
         let streamed: Usage = self.responses.iter().map(|(_, usage)| *usage).sum();
         let total = self.result.as_ref().and_then(|result| result["modelUsage"].as_object());
@@ -79,7 +79,7 @@ impl Transcript {
 
     pub fn outcome(self, task: &Task, exit: Exit) -> Outcome {
         let usage = self.usage();
-        // A failure can call itself a success, so nothing less than both of these is an answer.
+        // A failure can call itself a success, so an answer needs both no error and a structured output.
         let answered = |result: &&Value| result["is_error"] == false && result["structured_output"].is_object();
         let answer = match (self.result.as_ref().filter(answered), &self.result) {
             (Some(result), _) => answer::read(task, &result["structured_output"]),
@@ -101,7 +101,7 @@ fn failure(result: &Value, error: Option<&str>) -> Stop {
     if subtype == "error_max_budget_usd" {
         return stops::allowance_spent();
     }
-    // The text is the model's own here, and must not be able to pause a pool.
+    // Without an error the message is the model's own text, which must not be able to pause a pool.
     if result["is_error"] == false {
         return Stop::new(Cause::InvalidAnswer, format!("it ended without an answer: {message}"));
     }

@@ -66,7 +66,7 @@ fn request(grant: &Grant, files: &JobFiles) -> Value {
     request
 }
 
-/// What a program used, and a pool's refusal, count however it ended. A verdict needs a clean exit.
+/// A program's usage and its pool's refusal count however the program ended. A verdict needs a clean exit.
 fn outcome(task: &Task, output: &str, exit: Exit) -> Outcome {
     let parsed = serde_json::from_str::<Value>(answer::unfenced(output));
     let written = parsed.as_ref().unwrap_or(&Value::Null);

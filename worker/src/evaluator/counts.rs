@@ -3,7 +3,7 @@
 use brake1_common::usage::Usage;
 use serde_json::Value;
 
-/// Where input, output, cache reads, cache writes, and the part of those that is kept for an hour are.
+/// The pointers lead to the counts of input, output, cache reads, cache writes and hour-long cache writes.
 type Pointers<'a> = [&'a str; 5];
 
 pub const MESSAGES_API: Pointers<'static> = [
@@ -28,7 +28,7 @@ pub fn at(source: &Value, pointers: Pointers<'_>) -> Usage {
     usage
 }
 
-/// Here the prompt's count includes what was cached.
+/// Chat Completions includes the cached tokens in its count of the prompt.
 pub fn of_chat_completions(usage: &Value) -> Usage {
     let (read, written) = ("/prompt_tokens_details/cached_tokens", "/prompt_tokens_details/cache_write_tokens");
     let counted = at(usage, ["/prompt_tokens", "/completion_tokens", read, written, ""]);

@@ -1,4 +1,4 @@
-//! A pool's program and environment, settled once.
+//! A pool's program and environment, worked out once for all of its jobs.
 
 use std::{
     env,
@@ -56,7 +56,7 @@ impl Launcher {
         self.env.iter().find(|(name, _)| name == wanted)?.1.to_str()
     }
 
-    /// Runs the program outside any checkout, with more arguments and variables, to ask it about itself.
+    /// A question about the program itself, such as `--help`, is asked outside any checkout.
     pub async fn ask(&self, args: &[&str], more_env: &[(&str, &str)]) -> anyhow::Result<Output> {
         let mut command = tokio::process::Command::new(self.program());
         command.args(&self.command[1..]).args(args).env_clear().envs(self.env.clone()).envs(more_env.iter().copied());

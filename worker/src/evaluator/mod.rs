@@ -30,13 +30,13 @@ pub trait Evaluator: Send + Sync {
 
     async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome;
 
-    /// Whether a job could run, as far as can be told without spending.
+    /// An examination tells whether a job could run, as far as that is possible without spending.
     async fn examine(&self, pool: &Pool) -> anyhow::Result<Examined>;
 }
 
 pub struct Examined {
     pub detail: String,
-    /// Nothing is known to be wrong, but not all could be checked.
+    /// A pool is in doubt when no fault was found but not everything could be tested.
     pub is_in_doubt: bool,
 }
 
@@ -48,7 +48,7 @@ pub async fn examine(pool: &Pool, config_dir: &Path) -> anyhow::Result<Examined>
     }
 }
 
-/// A pool's evaluator, and what to keep out of its answers.
+/// A pool's secrets stay beside its evaluator, so that they can be kept out of its answers.
 pub struct ReadyPool {
     pub evaluator: Box<dyn Evaluator>,
     pub secrets: Secrets,

@@ -13,7 +13,7 @@ const SHORTEST_SECRET: usize = 8;
 
 pub struct Secrets {
     pub api_key: Option<String>,
-    /// Those of `pass_env` that are set.
+    /// A variable of `pass_env` that is not set is left out.
     pub passed: Vec<(String, String)>,
 }
 
@@ -23,7 +23,7 @@ impl Secrets {
         Ok(Self { api_key: api_key(pool)?, passed: passed.collect() })
     }
 
-    /// Line by line, since a message holds only some lines of a program's output.
+    /// Secrets are matched line by line, since a message quotes only some lines of a program's output.
     fn lines(&self) -> impl Iterator<Item = &str> {
         let passed = self.passed.iter().filter(|(name, _)| name != "USER").map(|(_, value)| value);
         let lines = passed.chain(&self.api_key).flat_map(|value| value.lines().map(str::trim));
@@ -63,7 +63,7 @@ fn api_key(pool: &Pool) -> anyhow::Result<Option<String>> {
     };
     match variable(name) {
         Some(key) => Ok(Some(key)),
-        // What is no variable's name may be the key itself, written in the wrong place.
+        // A value that cannot be a variable's name may be the key itself, so the message does not repeat it.
         None if name.contains('-') => bail!("`api_key_env` must name an environment variable, not hold the key"),
         None => bail!("set the environment variable {name}, which `api_key_env` names"),
     }

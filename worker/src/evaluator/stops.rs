@@ -15,9 +15,9 @@ const ABOUT_MONEY: [&str; 7] = [
     "you've hit your",
 ];
 
-/// An error in the terms of Anthropic's API, of OpenAI's, or of Claude Code.
+/// A refusal may be in the terms of Anthropic's API, of OpenAI's, or of Claude Code.
 pub struct Refusal<'a> {
-    /// None for an error inside a stream.
+    /// An error inside a stream has no status.
     pub status: Option<u64>,
     pub kind: &'a str,
     pub code: &'a str,

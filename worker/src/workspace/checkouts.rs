@@ -21,7 +21,7 @@ const CHECKOUTS_TOTAL: &str = "brake1_worker_checkouts_total";
 const KEPT_FOR: Duration = Duration::from_hours(1);
 const KEPT_IN_A_REPOSITORY: usize = 8;
 
-/// A symlink becomes a plain file that holds its target, so it leads nowhere.
+/// A symlink is checked out as a plain file that names its target, so that it leads nowhere.
 const CONFIG: &str = "
 [core]
 symlinks = false
@@ -34,18 +34,18 @@ auto = 0
 workers = 0
 ";
 
-/// These outrank the change's own attributes: every file is its blob, byte for byte, and no filter runs.
+/// These attributes outrank the change's own: every file is its blob, byte for byte, and no filter runs.
 const ATTRIBUTES: &str = "* -text -ident -filter !eol !working-tree-encoding !diff\n";
 
 pub struct Checkout {
     pub dir: PathBuf,
     commit: Sha,
-    /// None for one that an earlier run left.
+    /// A checkout that an earlier run left belongs to no review.
     made_for: Option<(ReviewId, Instant)>,
 }
 
 impl Checkout {
-    /// Another review may yet need its commit again, for a further attempt or a round on the same head.
+    /// A review keeps its checkout for a while, since a further attempt or round may need the same commit.
     fn is_spare_for(&self, review: &ReviewId) -> bool {
         self.made_for.as_ref().is_none_or(|(own, at)| own == review || at.elapsed() > KEPT_FOR)
     }
@@ -65,7 +65,7 @@ impl Checkouts {
         Self { root, repos: Mutex::default() }
     }
 
-    /// It stays as it is for as long as the result is held.
+    /// A checkout stays at its commit for as long as a reference to it lives.
     pub async fn of(&self, repo: &str, review: &ReviewId, source: &Git, commit: &Sha) -> anyhow::Result<Arc<Checkout>> {
         let repo_dir = self.root.join(Digest::of([repo]).short());
         let lock = self.repos.lock().await.entry(repo.to_owned()).or_default().clone();
@@ -107,7 +107,7 @@ impl Checkouts {
     }
 }
 
-/// Told where it comes from, git does not look at the files that stay. That commit may have been pruned, though.
+/// Given the old commit, git skips the files that stay the same. That commit may have been pruned, though.
 async fn read_tree(dir: &Path, from: Option<&Sha>, to: &Sha) -> anyhow::Result<()> {
     let (git, read) = (Git::sealed(dir), ["read-tree", "--reset", "-u"]);
     if let Some(from) = from
@@ -118,7 +118,7 @@ async fn read_tree(dir: &Path, from: Option<&Sha>, to: &Sha) -> anyhow::Result<(
     git.run(&[&read[..], &[to.as_str()]].concat()).await.map(drop)
 }
 
-/// Nothing outranks one of these, so a change could hide any file from an evaluator that searches with ripgrep.
+/// Nothing outranks a change's own `.rgignore`, which could hide any file from an evaluator that uses ripgrep.
 async fn remove_rgignores(dir: &Path) -> anyhow::Result<()> {
     let paths = Git::sealed(dir).run(&["ls-files", "-z", "--", ":(glob,icase)**/.rgignore"]).await?;
     for path in paths.split(|byte| *byte == 0).map(|path| dir.join(OsStr::from_bytes(path))) {
@@ -129,12 +129,12 @@ async fn remove_rgignores(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Written last and removed first, so a checkout without it was cut short.
+/// The marker is written last and removed first, so a checkout without it was cut short.
 fn marker(dir: &Path) -> PathBuf {
     dir.join(".git/brake1-commit")
 }
 
-/// The checkouts that an earlier run finished. The rest are removed.
+/// The checkouts that an earlier run finished are used again, and the rest are removed.
 async fn recover(repo_dir: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checkout>>> {
     let mut checkouts = Vec::new();
     for entry in std::fs::read_dir(repo_dir).into_iter().flatten() {
@@ -150,7 +150,7 @@ async fn recover(repo_dir: &Path, source: &Git) -> anyhow::Result<Vec<Arc<Checko
     Ok(checkouts)
 }
 
-/// A repository of its own, so that git, run by an evaluator, finds this one and not one around it.
+/// Each checkout is a repository of its own, so that an evaluator's git does not find one around it.
 async fn create(repo_dir: &Path, source: &Git, commit: &Sha) -> anyhow::Result<PathBuf> {
     let dir = repo_dir.join(&uuid::Uuid::new_v4().simple().to_string()[..8]);
     fs::create_dir_all(dir.join(".git/info")).await.with_context(|| format!("cannot create {}", dir.display()))?;

@@ -1,4 +1,4 @@
-//! A worker's disposable cache, and the place in it that each job gets.
+//! A worker's disposable cache, and the files in it that each job gets.
 
 mod checkouts;
 pub(crate) mod overlay;
@@ -20,16 +20,15 @@ use tokio::{fs, process::Command, sync::OnceCell};
 
 use self::checkouts::{Checkout, Checkouts};
 
-/// The folder that has one of checkouts for each repository, named as its mirror is.
+/// This folder has a subfolder of checkouts for each repository, named after its mirror.
 pub const CHECKOUTS: &str = "checkouts";
 
 const LEAST_FREE_BYTES: u64 = 100_000_000;
 
-/// Where commits come from.
 pub enum Source {
-    /// The user's own repository, which is only read.
+    /// The user's own repository is only ever read.
     Local(Git),
-    /// With the worker's own credential, if it has one, and what the URLs that it is for start with.
+    /// A worker may have a credential of its own, which is sent only to URLs that start with the given prefix.
     Remote(Arc<Mirrors>, Option<(String, Credential)>),
 }
 
@@ -40,31 +39,30 @@ pub struct Workspace {
     has_overlays: OnceCell<bool>,
 }
 
-/// How an evaluator gets at the commit.
+/// An evaluator reads the commit either as git objects or from a checkout.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Needs {
     Objects,
     SharedCheckout,
-    /// It could change the files, so it gets a view of them that no other job sees.
+    /// An evaluator that could change the files gets a view of them that no other job sees.
     OwnCheckout,
 }
 
-/// All that one job has on disk.
 pub(crate) struct JobFiles {
     scratch: TempDir,
     dir: PathBuf,
     overlay: Option<PathBuf>,
     repository: Option<Git>,
-    /// Held, so that it is not moved to another commit under the job.
+    /// This reference keeps the checkout from being moved to another commit while the job runs.
     checkout: Option<Arc<Checkout>>,
 }
 
 impl Workspace {
-    /// Embedded there is no other worker to leave a job to, so it is tried all the same.
+    /// Only a worker with mirrors reports a full disk, since an embedded one has no peer to leave a job to.
     pub(crate) fn lack_of_room(&self) -> Option<String> {
         let (Source::Remote(mirrors, _), Some(root)) = (&self.source, self.jobs_dir.parent()) else { return None };
         free_bytes(root).filter(|free| *free < LEAST_FREE_BYTES)?;
-        // It may be the cache itself that fills the disk, and no fetch will come to trim it.
+        // The cache itself may be what fills the disk, and no fetch will come to trim it.
         let mirrors = mirrors.clone();
         tokio::spawn(async move { mirrors.trim().await });
         Some(format!("the disk of {} has less than 100 MB free", root.display()))
@@ -75,10 +73,10 @@ impl Workspace {
         let cannot_create = || format!("cannot create {}", root.display());
         fs::create_dir_all(root).await.with_context(cannot_create)?;
         let root = fs::canonicalize(root).await?;
-        // Outranks a change's `.gitignore` and `.ignore`, which would hide tracked files from an evaluator's search.
+        // `.rgignore` outranks a change's `.gitignore` and `.ignore`, which would hide tracked files from a search.
         fs::write(root.join(".rgignore"), "!*\n.git\n").await.with_context(cannot_create)?;
         let jobs_dir = root.join("jobs");
-        // What the jobs of a killed worker left behind.
+        // A killed worker leaves its jobs' files behind.
         remove_tree(&jobs_dir).await;
         Ok(Self { source, checkouts: Checkouts::new(root.join(CHECKOUTS)), jobs_dir, has_overlays: OnceCell::new() })
     }
@@ -150,7 +148,7 @@ async fn attach(attachments: &[Attachment], git: &Git, dir: &Path) -> anyhow::Re
 }
 
 impl JobFiles {
-    /// Where the evaluator runs.
+    /// The evaluator runs in this folder.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -159,7 +157,7 @@ impl JobFiles {
         self.overlay.as_deref()
     }
 
-    /// For the job's own files, outside the checkout.
+    /// The job's own files go in this folder, so that they stay out of the checkout.
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
     }
@@ -168,12 +166,12 @@ impl JobFiles {
         self.scratch().join("attachments")
     }
 
-    /// None if the prompt names no attachment.
+    /// The folder of attachments exists only if the prompt names any.
     pub fn attachments(&self) -> Option<PathBuf> {
         Some(self.attachments_dir()).filter(|dir| dir.exists())
     }
 
-    /// None for a name that is not one of the job's attachments, whatever else it may name.
+    /// The name is matched against the folder's entries, so that it cannot lead to any other file.
     pub fn attachment(&self, name: &str) -> Option<PathBuf> {
         let mut attached = std::fs::read_dir(self.attachments_dir()).ok()?.flatten();
         attached.find(|file| file.file_name() == name).map(|file| file.path())

@@ -1,19 +1,19 @@
-//! Gives one process tree a writable view of a shared checkout, at no cost in its size.
+//! Gives one process tree a writable view of a shared checkout, without copying it.
 
 use std::{path::Path, process::Stdio};
 
 use crate::supervisor;
 
-/// Lays out, in `layers`, what a supervisor needs to mount an overlay of `checkout`.
+/// A supervisor mounts the overlay of `checkout` from the folders in `layers`.
 pub fn prepare(layers: &Path, checkout: &Path) -> std::io::Result<()> {
     for dir in ["upper", "work"] {
         std::fs::create_dir_all(layers.join(dir))?;
     }
-    // Mount options cannot hold every character that a path can.
+    // The checkout is linked, since mount options cannot contain every character that a path can.
     std::os::unix::fs::symlink(checkout, layers.join("lower"))
 }
 
-/// Containers and hardened systems often forbid the namespaces that it takes.
+/// Containers and hardened systems often forbid the namespaces that an overlay needs.
 pub async fn is_allowed(scratch: &Path) -> bool {
     let probe = async {
         let (layers, checkout) = (scratch.join("probe-layers"), scratch.join("probe"));

@@ -9,10 +9,10 @@ use super::{
 };
 use crate::evaluator::{answer, counts};
 
-/// Thinking counts towards it. Only what is written is billed, or held against a rate limit.
+/// Thinking counts towards this limit. Only the tokens that are written are billed, or count towards a rate limit.
 const MAX_TOKENS: u32 = 64_000;
 
-/// Where a call's input gathers while it streams.
+/// A call's input gathers in this field while it streams.
 const STREAMED_INPUT: &str = "partial_json";
 
 pub struct Anthropic {
@@ -108,7 +108,7 @@ fn text(text: &str) -> Value {
     json!({ "type": "text", "text": text })
 }
 
-/// A text as two blocks, of which the first can be found in the cache whatever becomes of the second.
+/// A text is sent as two blocks, so that its stable start is found in the cache whatever becomes of the rest.
 fn cached_up_to(stable_bytes: usize, whole: &str, lifetime: &str) -> Vec<Value> {
     let (stable, rest) = whole.split_at_checked(stable_bytes).unwrap_or(("", whole));
     let mut cached = text(stable);

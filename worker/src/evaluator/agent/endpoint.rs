@@ -20,7 +20,7 @@ use crate::evaluator::stops::Refusal;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A local server can be silent for minutes over a long prompt, and so can a model that thinks.
 const LONGEST_SILENCE: Duration = Duration::from_mins(10);
-/// The longest response, sent a token to an event.
+/// A stream has room for the longest response, even at one token to an event.
 const MAX_STREAM_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -31,7 +31,7 @@ pub struct Endpoint {
 
 pub struct Failure {
     pub stop: Stop,
-    /// The same request may succeed in a while.
+    /// A failure is transient if the same request may succeed in a while.
     pub is_transient: bool,
 }
 
@@ -47,12 +47,11 @@ impl Failure {
     }
 }
 
-/// A response that the provider has agreed to give.
 pub struct Events(reqwest::Response);
 
 impl Endpoint {
     pub fn new(base_url: &str, path: &str, headers: &[(&'static str, &str)]) -> anyhow::Result<Self> {
-        // No message repeats the URL, since a gateway's may hold a password.
+        // No message repeats the URL, since a gateway's may contain a password.
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url = url.context("the pool's `base_url` must start with https:// or http://")?;
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
@@ -77,7 +76,7 @@ impl Endpoint {
         Ok(Self { http: http.build().context("cannot set up TLS")?, url })
     }
 
-    /// `beside` is relative to the endpoint's own path.
+    /// The path `beside` is relative to the endpoint's own.
     pub async fn get(&self, beside: &str) -> Result<Value, Stop> {
         let url = self.url.join(beside).map_err(|error| Stop::new(Cause::Misconfigured, error))?;
         let response = send(self.http.get(url).timeout(CONNECT_DEADLINE * 3)).await.map_err(|failure| failure.stop)?;
@@ -101,7 +100,6 @@ impl Events {
         Limits { headers: self.0.headers(), now: Timestamp::now() }.ease_off()
     }
 
-    /// Hands each event to `on_event`, until the stream ends.
     pub async fn read(self, mut on_event: impl FnMut(&Value) + Send) -> Result<(), Failure> {
         let chunks = stream::try_unfold((self.0, MAX_STREAM_BYTES), async |(mut response, room)| {
             let chunk = response.chunk().await.map_err(|error| io::Error::other(error.without_url()))?;
@@ -117,7 +115,7 @@ impl Events {
                 "[DONE]" => break,
                 _ => {}
             }
-            // An event that is passed over could be the middle of the answer.
+            // An unreadable event fails the stream, since it could be the middle of the answer.
             let event: Value = serde_json::from_str(&data).map_err(Failure::broken_stream)?;
             if !event["error"].is_null() {
                 return Err(failed_in_stream(&event));
@@ -147,7 +145,7 @@ async fn refused(mut response: reqwest::Response) -> Failure {
     {
         body.extend_from_slice(&chunk);
     }
-    // A CDN or a proxy answers with a page, of which the status tells enough.
+    // A CDN or a proxy answers with a page instead of JSON, and then the status tells enough.
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     // Gemini wraps its error in an array.
     let body = body.get(0).unwrap_or(&body);

@@ -10,7 +10,7 @@ use crate::evaluator::answer;
 
 pub enum Flaw {
     Shape(String),
-    /// The axes that have neither a finding nor a basis.
+    /// An axis is left out if it has neither a finding nor a basis.
     LeftOut(String),
 }
 

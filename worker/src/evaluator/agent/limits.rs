@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822};
 use reqwest::header::HeaderMap;
 
-/// The share of a limit below which a pool eases off, and the share that it then waits for.
+/// A pool eases off when less than the first share of a limit is left, and waits until the second is.
 const NEARLY_USED_UP: f64 = 0.1;
 const ROOM_AGAIN: f64 = 0.2;
-/// Limits are by the minute. A longer wait comes of a wrong clock, or of a daily limit that waiting here cannot mend.
+/// Limits are by the minute. A longer wait comes of a wrong clock, or of a daily limit that easing off cannot help.
 const LONGEST_EASE_OFF: Duration = Duration::from_mins(1);
 
 pub struct Limits<'a> {
@@ -29,7 +29,7 @@ impl Limits<'_> {
         time.duration_since(self.now).try_into().unwrap_or_default()
     }
 
-    /// Written as seconds, as a length of time such as `6m0s`, or as a date in either of two formats.
+    /// Providers write a wait as seconds, as a length of time such as `6m0s`, or as a date in either of two formats.
     fn wait(&self, name: &str) -> Option<Duration> {
         let text = self.text(name)?;
         let seconds = Duration::try_from_secs_f64(text.parse().unwrap_or(f64::NAN)).ok();
@@ -38,7 +38,7 @@ impl Limits<'_> {
         seconds.or_else(length).or_else(|| Some(self.until(date()?)))
     }
 
-    /// The provider's own advice, which outranks what the status implies.
+    /// The provider's own advice on retrying outranks what the status implies.
     pub fn should_retry(&self) -> Option<bool> {
         self.text("x-should-retry")?.parse().ok()
     }
@@ -56,7 +56,7 @@ impl Limits<'_> {
         renewal().or_else(milliseconds).or_else(|| self.wait("retry-after"))
     }
 
-    /// How long to hold back so that no limit runs out. None while each has room.
+    /// A pool waits long enough that no limit runs out, and not at all while each limit has room.
     pub fn ease_off(&self) -> Option<Duration> {
         let anthropic = ["requests", "tokens", "input-tokens", "output-tokens"]
             .map(|kind| self.refill(|part| format!("anthropic-ratelimit-{kind}-{part}")));

@@ -1,4 +1,4 @@
-//! What a job has used, held against its allowance.
+//! Counts what a job has used, and compares its cost with the job's allowance.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +11,18 @@ use brake1_common::{
 use super::provider::Response;
 use crate::{Controls, Outcome};
 
-/// Room for a model to think over and write its answer.
+/// A model needs about this many tokens to think over and write its answer.
 const ANSWER_TOKENS: u64 = 4_000;
 
 pub struct Meter<'a> {
     grant: &'a Grant,
     controls: &'a Controls,
-    /// The provider's counts for the requests that have ended, and for the one that has not.
+    /// The request under way is counted apart from those that have ended, since each event replaces its count.
     ended: Usage,
     streaming: Usage,
-    /// Stands in for the counts that a provider left out. It is held against allowance and budgets, and not billed.
+    /// A guess stands in for missing counts. Its cost is held against the allowance and budgets, but not billed.
     guessed: Usage,
-    /// Of the last response, counted or guessed.
+    /// The last response's usage, counted or guessed, predicts the cost of the next turn.
     last: Usage,
     is_asking: bool,
     has_begun: bool,
@@ -39,7 +39,7 @@ impl<'a> Meter<'a> {
         self.is_asking = true;
     }
 
-    /// After each event, so that a job that is stopped in mid-stream is still counted.
+    /// The meter observes every event, so that a job that is stopped in mid-stream is still counted.
     pub fn observe(&mut self, response: &Response) {
         if !response.message.is_null() {
             self.has_begun = true;
@@ -67,7 +67,7 @@ impl<'a> Meter<'a> {
         self.controls.note_uncounted(self.grant.price.of(&self.guessed));
     }
 
-    /// Until then the job has nothing to lose by waiting in the queue.
+    /// Until a response has begun, the job has nothing to lose by waiting in the queue.
     pub fn has_begun(&self) -> bool {
         self.has_begun
     }
@@ -80,7 +80,7 @@ impl<'a> Meter<'a> {
         self.cost_with(Usage::default()) >= self.grant.allowance
     }
 
-    /// Whether, once `new_bytes` are sent, too little would be left for another turn and an answer.
+    /// The end is near if, once `new_bytes` are sent, too little would be left for another turn and an answer.
     pub fn is_near_the_end(&self, new_bytes: usize) -> bool {
         let Usage { input, cache_read, cache_write, output, .. } = self.last;
         let again = Usage { input, cache_read: cache_read.saturating_add(cache_write), output, ..Usage::default() };

@@ -40,7 +40,7 @@ use crate::{
 
 pub const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 
-/// Ends a model that goes round in circles where its allowance would not, as in a pool that is priced at zero.
+/// A model that goes round in circles needs a limit besides its allowance, since a pool may be priced at zero.
 const MAX_TURNS: usize = 200;
 
 const CONCLUDE: &str = "This review has used nearly all that it may. Call no more tools, and give your answer now. \
@@ -55,7 +55,7 @@ pub struct Agent {
 impl Agent {
     pub fn anthropic(pool: &Pool, key: Option<&str>) -> anyhow::Result<Self> {
         let key = key.with_context(|| format!("set {ANTHROPIC_API_KEY}, or name another variable in `api_key_env`"))?;
-        // The standard variables come as a pair: that key may be a gateway's, and no other key is.
+        // `ANTHROPIC_BASE_URL` may name a gateway, so it applies only to the key in `ANTHROPIC_API_KEY`.
         let has_standard_key = pool.api_key_env.as_deref().is_none_or(|name| name == ANTHROPIC_API_KEY);
         let standard_url = secrets::variable("ANTHROPIC_BASE_URL").filter(|_| has_standard_key);
         let base_url = pool.base_url.as_deref().or(standard_url.as_deref()).unwrap_or(ANTHROPIC_URL);
@@ -112,7 +112,7 @@ impl Agent {
             // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
             let resembles_an_answer = text.contains("\"axes\"") || text.contains("\"recurrences\"");
             match flaw {
-                // Asking again would press it to call clean what it has not read.
+                // Asking again would press the model to call clean what it has not read.
                 Flaw::LeftOut(axes) if is_concluding => return Err(unfinished(&format!("it did not finish {axes}"))),
                 _ if is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
                 _ if has_mended => return Err(flaw.into_stop()),
@@ -138,7 +138,7 @@ impl Evaluator for Agent {
                 Ok(Examined { detail: format!("the provider takes the key, and offers {model}"), is_in_doubt: false })
             }
             Ok(_) => doubt(format!("the provider does not list {model}; unless that is an alias, correct `model`")),
-            // A gateway need not have this route.
+            // A gateway need not have a route that lists models.
             Err(stop) if matches!(stop.cause, Cause::Misconfigured | Cause::Other) => {
                 doubt(format!("the key was not checked, as the provider lists no models ({})", stop.message))
             }

@@ -33,7 +33,7 @@ impl Provider for OpenAi {
                 vec![said("system", &instrument.context), said("user", &instrument.prompt)]
             }
         };
-        // No earlier, since many servers let a model that is held to a schema call no tool.
+        // The schema is sent only at the end, since many servers let a model that has a schema call no tool.
         if *only_the_shape_is_left {
             let schema = json!({ "name": "answer", "strict": true, "schema": answer::schema(&grant.task) });
             request["response_format"] = json!({ "type": "json_schema", "json_schema": schema });
@@ -98,7 +98,7 @@ fn said(role: &str, text: &str) -> Value {
     json!({ "role": role, "content": text })
 }
 
-/// Some servers take no word from the user straight after a tool's, so a note goes at the end of the last result.
+/// Some servers refuse a user's message straight after a tool's, so a note goes at the end of the last result.
 fn exchange(Turn { message, results, note }: &Turn) -> Vec<Value> {
     let result = |result: &ToolResult| json!({ "role": "tool", "tool_call_id": result.id, "content": result.text });
     let mut replies: Vec<_> = results.iter().map(result).collect();

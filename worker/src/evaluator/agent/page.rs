@@ -1,4 +1,4 @@
-//! Bounds what a tool returns. Whatever is left out is said to be, with the way to get at it.
+//! Bounds what a tool returns. A result that is cut short says so, and says how to get the rest.
 
 use std::fmt::Write as _;
 
@@ -8,12 +8,12 @@ use serde::Deserialize;
 const MAX_PAGE_BYTES: usize = 64 << 10;
 const MAX_LIST_BYTES: usize = 16 << 10;
 
-/// The part of a file that is asked for. All three count from 1.
+/// A range is the part of a file that the model asks for. Lines and columns count from 1.
 #[derive(Default, Deserialize)]
 pub struct Range {
     line: Option<usize>,
     lines: Option<usize>,
-    /// In bytes, for a line that is longer than a page.
+    /// The column is in bytes, and lets the model read a line that is longer than a page.
     column: Option<usize>,
 }
 
@@ -22,7 +22,6 @@ impl Range {
         self.line.is_none()
     }
 
-    /// Numbered lines of `text`.
     pub fn page(&self, text: &str) -> String {
         let (first, total) = (self.line.unwrap_or(1).max(1), text.lines().count());
         let mut column = self.column.unwrap_or(1).saturating_sub(1);
@@ -50,7 +49,7 @@ impl Range {
     }
 }
 
-/// Paths or matches, one to a line.
+/// A list has one path or match to a line.
 #[derive(Default)]
 pub struct List(String);
 

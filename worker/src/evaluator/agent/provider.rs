@@ -1,4 +1,4 @@
-//! A conversation with a model, and what it takes to hold one in a provider's protocol.
+//! A conversation with a model, and what each provider's protocol must supply for one.
 
 use brake1_common::{
     answer::{Cause, Stop},
@@ -8,27 +8,27 @@ use brake1_common::{
 use serde_json::Value;
 
 pub trait Provider: Send + Sync {
-    /// The body of the next request. It names nothing of the slot, so all slots of a round start with the same bytes.
+    /// A request names nothing of its slot, so that all slots of a round start with the same bytes.
     fn request(&self, conversation: &Conversation<'_>) -> Value;
 
-    /// Adds one event of the stream to the response.
+    /// A response is built up from its stream, one event at a time.
     fn read(&self, event: &Value, response: &mut Response);
 
-    /// Takes text and calls out of a whole message, and leaves the message fit to be sent back.
+    /// Reading the text and calls of a whole message also makes the message fit to be sent back.
     fn content(&self, message: &mut Value) -> Content;
 }
 
-/// It only ever grows: an edit to an earlier turn would lose the cache, and some models refuse it.
+/// A conversation only ever grows: an edit to an earlier turn would lose the cache, and some models refuse it.
 pub struct Conversation<'a> {
     pub grant: &'a Grant,
     pub turns: Vec<Turn>,
-    /// Nothing is left to do but to put the answer in its shape.
+    /// The model has done its work, and only has to put its answer in the right shape.
     pub only_the_shape_is_left: bool,
 }
 
-/// What the model said, and what brake1 said to that.
+/// A turn is one message of the model, with brake1's reply to it.
 pub struct Turn {
-    /// In the provider's own form.
+    /// The message stays in the provider's own form, since it is sent back.
     pub message: Value,
     pub results: Vec<ToolResult>,
     pub note: Option<String>,
@@ -52,10 +52,9 @@ pub struct ToolResult {
     pub is_error: bool,
 }
 
-/// One response, as far as it has come.
 #[derive(Default)]
 pub struct Response {
-    /// Null until the response has begun.
+    /// The message is null until the response has begun.
     pub message: Value,
     pub model: Option<String>,
     pub usage: Option<Usage>,
@@ -65,10 +64,10 @@ pub struct Response {
 }
 
 pub enum End {
-    /// With an answer, or with calls.
+    /// The model has finished its message, with either an answer or calls.
     Finished,
     Paused,
-    /// The provider could not hold the message to its schema, and nothing in it may be used.
+    /// The provider could not keep the message to its schema, so nothing in it may be used.
     Void,
     Stopped(Stop),
 }
@@ -87,7 +86,7 @@ impl End {
     }
 }
 
-/// Adds a streamed piece to a text. A piece that is no text adds nothing.
+/// A streamed piece that is not text adds nothing, since providers send null for a field that has no news.
 pub fn append(text: &mut Value, piece: &Value) {
     match (text, piece) {
         (Value::String(text), Value::String(piece)) => text.push_str(piece),
@@ -100,7 +99,7 @@ pub fn text_at(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-/// A call's streamed input. What is no JSON object becomes an empty one, which the tool then complains of.
+/// An input that is not a JSON object becomes an empty one, so that the tool tells the model what is missing.
 pub fn tool_input(streamed: &str) -> Value {
     Value::Object(serde_json::from_str(streamed).unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Gets one job its responses: paces its requests, waits out what will pass, and keeps to its allowance.
+//! Sends one job's requests: paces them, waits out transient failures, and keeps to the job's allowance.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ impl<'a> Requester<'a> {
         Self { agent, controls, meter, not_before: Instant::now() }
     }
 
-    /// The model's next message, whole, and how it ended.
+    /// A request is repeated until its response is whole, so the caller never sees half a message.
     pub async fn ask(&mut self, conversation: &Conversation<'_>) -> Result<(Value, End), Stop> {
         let body = self.agent.provider.request(conversation).to_string();
         let (mut retries, mut wait_left) = (0, LONGEST_WAIT_IN_ALL);
@@ -65,7 +65,7 @@ impl<'a> Requester<'a> {
         let streamed = self.stream(body, &mut response).await;
         self.meter.end_request(&response, body.len());
         match response.end {
-            // All that can be lost after the end is the count of tokens, which is no reason to buy them again.
+            // A stream that breaks after the message loses only the count of tokens, which is no reason to pay again.
             Some(end) if response.is_whole => Ok((response.message, end)),
             _ => Err(streamed.err().unwrap_or_else(|| Failure::broken_stream("it ended before the response did"))),
         }

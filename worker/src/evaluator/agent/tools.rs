@@ -24,12 +24,12 @@ use super::{
 };
 use crate::workspace::JobFiles;
 
-/// Of all the calls in one message.
+/// All the calls of one message share this limit on their results.
 const MAX_TURN_BYTES: usize = 256 << 10;
 const SEARCH_DEADLINE: Duration = Duration::from_mins(1);
-/// Around a match, on either side.
+/// A search shows about this much on either side of a match.
 const EXCERPT_BYTES: usize = 150;
-/// Past this many files, a listing names a folder in place of what is in it.
+/// Past this many files, a listing names each folder instead of the files in it.
 const MAX_FILES_LISTED: usize = 200;
 
 pub struct Definition {
@@ -38,7 +38,7 @@ pub struct Definition {
     pub schema: Value,
 }
 
-/// The same for every job, since a provider's cache starts with them.
+/// Every job gets the same tools, since a provider's cache starts with them.
 pub fn definitions() -> [Definition; 5] {
     let tool = |name, description, required: &[&str], properties: &Value| Definition {
         name,
@@ -86,7 +86,7 @@ struct Reading {
 }
 
 enum Fault {
-    /// The model is told, and can try otherwise.
+    /// The model is told of a bad call, and can try another.
     Call(String),
     /// The job stops, since a model that could not read must not go on to call the change clean.
     Repository(anyhow::Error),
@@ -106,7 +106,7 @@ pub struct Tools<'a> {
     baseline: &'a Baseline,
     job_files: &'a JobFiles,
     trees: HashMap<&'a Sha, Vec<Entry>>,
-    /// Paths and attachments.
+    /// The paths of files and the names of attachments share this set.
     opened: HashSet<String>,
 }
 
@@ -115,7 +115,7 @@ impl<'a> Tools<'a> {
         Self { baseline, job_files, trees: HashMap::new(), opened: HashSet::new() }
     }
 
-    /// As an attachment, or as the file itself.
+    /// A patch counts as opened once the model has read either its attachment or the file itself.
     pub fn have_opened_every_patch(&self, task: &Task) -> bool {
         let Task::Evaluate { instrument, .. } = task else { return true };
         instrument.attachments.iter().all(|attachment| match &attachment.content {
@@ -182,7 +182,7 @@ fn relative(path: Option<&str>) -> &str {
 
 async fn read(git: &Git, tree: &[Entry], Reading { path, range }: &Reading) -> Result<String, Fault> {
     let path = relative(Some(path));
-    // The prompt spells out the control characters in a name, and the model may answer in kind.
+    // The prompt spells out the control characters in a name, so the model may do the same.
     let named = |spelled: fn(&Entry, &str) -> bool| tree.iter().find(|entry| spelled(entry, path));
     let entry =
         named(|entry, path| entry.path == path).or_else(|| named(|entry, path| text::visible(&entry.path) == path));
@@ -198,7 +198,7 @@ async fn read(git: &Git, tree: &[Entry], Reading { path, range }: &Reading) -> R
     Ok(range.page(&text))
 }
 
-/// The files that `path` names as a file or a folder, or else as a glob.
+/// The path is tried as a file or a folder first, and then as a glob.
 fn within<'t>(tree: &'t [Entry], path: &str) -> Result<Vec<&'t Entry>, Fault> {
     let is_inside = |entry: &&Entry| {
         entry.path.strip_prefix(path).is_some_and(|rest| path.is_empty() || rest.is_empty() || rest.starts_with('/'))
@@ -247,7 +247,7 @@ async fn search(git: &Git, files: &[&Entry], pattern: &Regex) -> Result<String, 
         }
         match objects.content(file).await? {
             Blob::TooBig { .. } => list.push(&format!("[{} is too big to search.]", file.path)),
-            // A slow pattern over a large file must not hold up the worker's heartbeat.
+            // A slow pattern over a large file must not delay the worker's heartbeat.
             Blob::Bytes(bytes) if bytes.len() > 64 << 10 => {
                 let (path, pattern) = (file.path.clone(), pattern.clone());
                 let add = tokio::task::spawn_blocking(move || with_matches(list, &path, &bytes, &pattern));
