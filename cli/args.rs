@@ -4,7 +4,10 @@ use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
 
 use anyhow::{Context as _, ensure};
 use brake1_common::ids::{FindingId, PoolName, ReviewId};
-use brake1_scheduler::{github::PullName, rules::Move};
+use brake1_scheduler::{
+    planner::PullName,
+    rules::review::{Move, MoveKind},
+};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const EXAMPLES: &str = "\
@@ -340,51 +343,27 @@ pub struct MoveArgs {
 
 impl MoveCommand {
     pub fn read(self) -> anyhow::Result<(Move, MoveArgs)> {
-        type Build = fn(&[String], Option<String>, Option<String>) -> anyhow::Result<Move>;
-        let (build, mut words, mut pull, at, args): (Build, _, _, _, _) = match self {
-            Self::Accept { findings, args } => {
-                (|words, reason, _| accept(words, reason), findings, PullArg::default(), None, args)
-            }
-            Self::Reject { findings, args } => {
-                let build: Build =
-                    |words, reason, _| Ok(Move::Reject { findings: ids(words)?, reason: required(reason)? });
-                (build, findings, PullArg::default(), None, args)
-            }
-            Self::Distinct { findings, args } => (
-                |words, reason, _| Ok(Move::Distinct { findings: ids(words)?, reason }),
-                findings,
-                PullArg::default(),
-                None,
-                args,
-            ),
-            Self::Retry { pull, args } => (|_, reason, _| Ok(Move::Retry { reason }), Vec::new(), pull, None, args),
-            Self::Escaped { pull, args } => {
-                (|_, reason, _| Ok(Move::Escaped { reason: required(reason)? }), Vec::new(), pull, None, args)
-            }
-            Self::Approve(HeadMoveArgs { pull, at, args }) => {
-                (|_, reason, at| Ok(Move::Approve { reason, at }), Vec::new(), pull, at, args)
-            }
-            Self::Override(HeadMoveArgs { pull, at, args }) => {
-                (|_, reason, at| Ok(Move::Override { reason: required(reason)?, at }), Vec::new(), pull, at, args)
-            }
+        let (kind, mut words, mut pull, at, args) = match self {
+            Self::Accept { findings, args } => (MoveKind::Accept, findings, PullArg::default(), None, args),
+            Self::Reject { findings, args } => (MoveKind::Reject, findings, PullArg::default(), None, args),
+            Self::Distinct { findings, args } => (MoveKind::Distinct, findings, PullArg::default(), None, args),
+            Self::Retry { pull, args } => (MoveKind::Retry, Vec::new(), pull, None, args),
+            Self::Escaped { pull, args } => (MoveKind::Escaped, Vec::new(), pull, None, args),
+            Self::Approve(HeadMoveArgs { pull, at, args }) => (MoveKind::Approve, Vec::new(), pull, at, args),
+            Self::Override(HeadMoveArgs { pull, at, args }) => (MoveKind::Override, Vec::new(), pull, at, args),
         };
         // A pull request can be named among the findings.
         if let Some(index) = words.iter().position(|word| word.contains('#')) {
             pull.pull = Some(words.remove(index).parse()?);
         }
-        Ok((build(&words, args.reason.clone(), at)?, MoveArgs { which: args.which.or(&pull), ..args }))
+        let reason = args.reason.clone();
+        let made = match &words[..] {
+            [all] if kind == MoveKind::Accept && all.eq_ignore_ascii_case("all") => Some(Move::AcceptAll { reason }),
+            _ => kind.with(if kind.is_on_findings() { ids(&words)? } else { Vec::new() }, reason, at),
+        };
+        let made = made.filter(|_| args.reason.is_some() || !kind.needs_reason());
+        Ok((made.context("this needs a reason; add --reason TEXT")?, MoveArgs { which: args.which.or(&pull), ..args }))
     }
-}
-
-fn accept(words: &[String], reason: Option<String>) -> anyhow::Result<Move> {
-    Ok(match words {
-        [all] if all.eq_ignore_ascii_case("all") => Move::AcceptAll { reason },
-        _ => Move::Accept { findings: ids(words)?, reason },
-    })
-}
-
-fn required(reason: Option<String>) -> anyhow::Result<String> {
-    reason.context("this needs a reason; add --reason TEXT")
 }
 
 /// Ids as people type them: `f3`, `F1,F2`, `"F1, F2"`.

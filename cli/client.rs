@@ -9,13 +9,13 @@ use brake1_common::{
     ids::{PoolName, ReviewId},
 };
 use brake1_scheduler::{
-    api::ErrorBody,
     config::secret_in,
-    handle::{Listing, PoolOrder},
-    planner::Wanted,
-    preview::{DryRun, PolicyInForce},
+    http::ErrorBody,
+    planner::{DryRun, PolicyInForce, Wanted},
     report::{Query, Report},
-    rules::{Move, Overview, Status},
+    rules::{PoolOrder, review::Move},
+    view::{Overview, Status},
+    writer::Listing,
 };
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::RETRY_AFTER};
 use secrecy::{ExposeSecret as _, SecretString};
@@ -28,7 +28,7 @@ use crate::{
     follow::follow,
 };
 
-/// Longer than the server takes to give up on a fetch.
+/// The deadline is longer than the server takes to give up on a fetch.
 const DEADLINE: Duration = Duration::from_mins(35);
 /// How long a command that follows a review bears with a server that is away, as in a restart, and how long
 /// any command waits out a rate limit.
@@ -42,14 +42,9 @@ pub struct Client {
 }
 
 /// A failure that may pass by itself.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the scheduler is not available")]
 struct Away;
-
-impl std::fmt::Display for Away {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the scheduler is not available")
-    }
-}
 
 /// A request that was over the rate limit has done nothing, so even a move is safe to repeat.
 async fn send_within_rate(request: RequestBuilder) -> reqwest::Result<Response> {

@@ -6,11 +6,11 @@ use anyhow::ensure;
 use async_trait::async_trait;
 use brake1_common::ids::{PoolName, ReviewId};
 use brake1_scheduler::{
-    handle::{Listing, PoolOrder},
-    planner::Wanted,
-    preview::{DryRun, PolicyInForce},
+    planner::{DryRun, PolicyInForce, Wanted},
     report::{Query, Report},
-    rules::{Move, Overview, State, Status},
+    rules::{PoolOrder, review::Move},
+    view::{Overview, Phase, Status},
+    writer::Listing,
 };
 use clap::CommandFactory as _;
 
@@ -42,6 +42,8 @@ pub trait Reviews {
 
 pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
     let all_reviews = async || open(global, &Which::default(), None, false).await;
+    let order =
+        async |pool, order| show::result(global, &all_reviews().await?.order(&pool, order).await?, show::overview);
     match command {
         Command::Scheduler => services::scheduler(global).await?,
         Command::Worker { concurrency } => services::worker(global, concurrency.get()).await?,
@@ -81,25 +83,10 @@ pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
             show::result(global, &report, |report| csv.unwrap_or_else(|| show::report(report)))?;
         }
         Command::Pools => show::result(global, &all_reviews().await?.overview().await?, show::overview)?,
-        Command::Pause { pool, reason } => {
-            show::result(
-                global,
-                &all_reviews().await?.order(&pool, PoolOrder::Pause { reason }).await?,
-                show::overview,
-            )?;
-        }
-        Command::Resume { pool } => {
-            show::result(global, &all_reviews().await?.order(&pool, PoolOrder::Resume).await?, show::overview)?;
-        }
+        Command::Pause { pool, reason } => order(pool, PoolOrder::Pause { reason }).await?,
+        Command::Resume { pool } => order(pool, PoolOrder::Resume).await?,
         Command::List { needs_human, all, watch } => {
-            let listing = if watch {
-                Listing::Watched
-            } else if all {
-                Listing::All
-            } else {
-                Listing::Open
-            };
-            let mut statuses = all_reviews().await?.list(listing).await?;
+            let mut statuses = all_reviews().await?.list(Listing::of(all, watch)).await?;
             statuses.retain(|status| !needs_human || status.state.needs_human());
             statuses
                 .sort_by_cached_key(|status| (!status.state.needs_human(), status.repo.clone(), status.branch.clone()));
@@ -142,9 +129,9 @@ fn conclude(mut status: Status, invocation: &Invocation, detail: Detail) -> anyh
     invocation.complete_next(&mut status);
     show::result(invocation.global, &status, |status| show::status(status, invocation, detail))?;
     Ok(match status.state {
-        State::Passed | State::Skipped => 0,
-        State::NeedsAuthor => 1,
-        State::WaitingCi | State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => 3,
-        State::Escalated => 4,
+        Phase::Passed | Phase::Skipped => 0,
+        Phase::NeedsAuthor => 1,
+        Phase::WaitingCi | Phase::WaitingApproval | Phase::Evaluating | Phase::Paused | Phase::Closed => 3,
+        Phase::Escalated => 4,
     })
 }

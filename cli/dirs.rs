@@ -36,7 +36,7 @@ pub fn cache_dir(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
     configured.map_or_else(|| Ok(xdg()?.cache_dir().join("brake1")), |dir| Ok(dir.to_owned()))
 }
 
-/// Private, since it will hold copies of the repositories under review.
+/// The directory is private, since it will have copies of the repositories under review.
 pub fn create_private(dir: &Path) -> anyhow::Result<()> {
     DirBuilder::new()
         .recursive(true)
@@ -45,14 +45,14 @@ pub fn create_private(dir: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {}", dir.display()))
 }
 
-/// This process's alone, until it drops this or dies.
+/// A directory that is this process's alone, until it drops this or dies.
 pub struct LockedDir {
     pub path: PathBuf,
     _lock: File,
 }
 
 impl LockedDir {
-    /// None if another process has it.
+    /// Returns None if another process has the directory.
     pub fn try_take(path: &Path) -> anyhow::Result<Option<Self>> {
         create_private(path)?;
         let take = || {

@@ -7,11 +7,11 @@ use brake1_common::{
     usage::Money,
 };
 use brake1_scheduler::{
-    api::Tokens,
     config::{Config, secret_in},
-    github::GitHub,
-    notifier::Notifier,
+    forge::github::GitHub,
+    http::Tokens,
     store::RedisStore,
+    writer::Notifier,
 };
 use serde::Serialize;
 
@@ -20,11 +20,11 @@ use crate::{
     dirs, services, show,
 };
 
-/// For `--path-format`, and for credentials through the environment.
+/// Older versions lack `--path-format`, and take no credentials through the environment.
 const OLDEST_GIT: (u32, u32) = (2, 31);
 
 #[derive(Serialize)]
-pub struct Check {
+pub struct Diagnosis {
     pub name: String,
     pub result: Health,
     pub detail: String,
@@ -39,17 +39,17 @@ pub enum Health {
 }
 
 #[derive(Default)]
-struct Checks(Vec<Check>);
+struct Diagnoses(Vec<Diagnosis>);
 
-impl Checks {
+impl Diagnoses {
     fn add(&mut self, name: &str, found: anyhow::Result<String>) {
         let (result, detail) =
             found.map_or_else(|fault| (Health::Failed, format!("{fault:#}")), |fine| (Health::Ok, fine));
-        self.0.push(Check { name: name.to_owned(), result, detail });
+        self.0.push(Diagnosis { name: name.to_owned(), result, detail });
     }
 
     fn warn(&mut self, name: &str, details: impl IntoIterator<Item = String>) {
-        self.0.extend(details.into_iter().map(|detail| Check {
+        self.0.extend(details.into_iter().map(|detail| Diagnosis {
             name: name.to_owned(),
             result: Health::Warning,
             detail,
@@ -59,70 +59,65 @@ impl Checks {
 
 pub async fn run(global: &Global, only: Option<Part>) -> anyhow::Result<u8> {
     ensure!(global.server.is_none(), "doctor checks this machine; run it on the server, without --server");
-    let mut checks = Checks::default();
-    checks.add("git", git().await);
+    let mut diagnoses = Diagnoses::default();
+    diagnoses.add("git", git().await);
     match dirs::load_config(global) {
         Ok(config) => {
             let file = dirs::config_file(global).map(|path| path.display().to_string());
-            checks.add("configuration", Ok(file.unwrap_or_else(|| "no file, so the defaults".into())));
-            examine(&config, only, &mut checks).await;
+            diagnoses.add("configuration", Ok(file.unwrap_or_else(|| "no file, so the defaults".into())));
+            examine(&config, only, &mut diagnoses).await;
         }
-        Err(fault) => checks.add("configuration", Err(fault)),
+        Err(fault) => diagnoses.add("configuration", Err(fault)),
     }
-    show::result(global, &checks.0, |checks| show::checks(checks))?;
-    Ok(if checks.0.iter().any(|check| check.result == Health::Failed) { crate::ERROR } else { 0 })
+    show::result(global, &diagnoses.0, |diagnoses| show::diagnoses(diagnoses))?;
+    Ok(if diagnoses.0.iter().any(|one| one.result == Health::Failed) { crate::ERROR } else { 0 })
 }
 
-async fn examine(config: &Config, only: Option<Part>, checks: &mut Checks) {
+async fn examine(config: &Config, only: Option<Part>, diagnoses: &mut Diagnoses) {
     for (name, pool) in config.settings.pools.iter().filter(|_| only != Some(Part::Scheduler)) {
         let name = format!("pool {name}");
         match brake1_worker::examine(pool, &config.dir).await {
-            Ok(examined) if examined.is_in_doubt => checks.warn(&name, [examined.detail]),
-            examined => checks.add(&name, examined.map(|examined| examined.detail)),
+            Ok(examined) if examined.is_in_doubt => diagnoses.warn(&name, [examined.detail]),
+            examined => diagnoses.add(&name, examined.map(|examined| examined.detail)),
         }
     }
     if only.is_some() || config.queue.is_configured() {
-        checks.add("RabbitMQ", services::broker(config).await.map(|_| "its queues are declared".into()));
+        diagnoses.add("RabbitMQ", services::broker(config).await.map(|_| "its queues are declared".into()));
     }
     if only == Some(Part::Worker) {
         return;
     }
     if only.is_some() || config.store.is_configured() {
-        redis(config, checks).await;
+        redis(config, diagnoses).await;
     }
     for budget in &config.settings.budgets {
-        let dearest = config
-            .settings
-            .pools
-            .values()
-            .filter(|pool| pool.price != Default::default())
-            .map(|pool| pool.max_job)
-            .max();
+        let priced = config.settings.pools.values().filter(|pool| pool.price != Default::default());
+        let dearest = priced.map(|pool| pool.max_job).max();
         let round = Money(dearest.unwrap_or_default().0 * config.settings.floor as u64).min(config.settings.max_review);
         let too_small = || anyhow!("a round reserves {round}, and would escalate; raise `usd`, or lower `max_job_usd`");
         let fits = (round <= budget.limit).then(|| format!("{} a {}", budget.limit, budget.window.name()));
-        checks.add(&format!("budget {}", budget.name()), fits.ok_or_else(too_small));
+        diagnoses.add(&format!("budget {}", budget.label()), fits.ok_or_else(too_small));
     }
     let scheduler = &config.scheduler;
     if !scheduler.tokens.is_empty() {
-        checks.add("tokens", Tokens::from_env(&scheduler.tokens).map(|_| count(scheduler.tokens.len(), "token")));
+        diagnoses.add("tokens", Tokens::from_env(&scheduler.tokens).map(|_| count(scheduler.tokens.len(), "token")));
     }
     if let Some(variable) = &scheduler.notify_url_env {
-        checks.add(
+        diagnoses.add(
             "notifications",
             Notifier::from_env(variable, None).map(|_| "the URL is set; nothing was sent".into()),
         );
     }
     if let Some(github) = &config.github {
         if let Some(variable) = &github.webhook_secret_env {
-            checks.add("webhook", secret_in(variable).map(|_| "the secret is set".into()));
+            diagnoses.add("webhook", secret_in(variable).map(|_| "the secret is set".into()));
         }
         let unused = std::sync::Arc::new(Mirrors::new(Default::default()));
         let examined = async { GitHub::new(github.clone(), None, unused)?.examine().await };
-        checks.add("GitHub", examined.await);
+        diagnoses.add("GitHub", examined.await);
     }
     if !scheduler.tokens.is_empty() || config.github.is_some() {
-        checks.warn("server", crate::front::gaps(config));
+        diagnoses.warn("server", crate::front::gaps(config));
     }
 }
 
@@ -134,14 +129,14 @@ async fn git() -> anyhow::Result<String> {
     Ok(said)
 }
 
-async fn redis(config: &Config, checks: &mut Checks) {
+async fn redis(config: &Config, diagnoses: &mut Diagnoses) {
     let connect =
         async { RedisStore::connect(&config.store.url("Redis")?, &config.store.prefix, config.settings.lease).await };
     let (certain, doubtful): (Vec<_>, _) = match connect.await {
         Ok(store) => store.durability_gaps().await.into_iter().partition(|gap| gap.is_certain),
-        Err(fault) => return checks.add("Redis", Err(fault)),
+        Err(fault) => return diagnoses.add("Redis", Err(fault)),
     };
     let faults = join(certain.iter().map(|gap| &gap.advice), ". ");
-    checks.add("Redis", if certain.is_empty() { Ok("it answers".into()) } else { Err(anyhow!(faults)) });
-    checks.warn("Redis", doubtful.into_iter().map(|gap| gap.advice));
+    diagnoses.add("Redis", if certain.is_empty() { Ok("it answers".into()) } else { Err(anyhow!(faults)) });
+    diagnoses.warn("Redis", doubtful.into_iter().map(|gap| gap.advice));
 }

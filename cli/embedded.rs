@@ -12,20 +12,24 @@ use brake1_common::{
     answer::Cause,
     git::{Git, Mirrors},
     ids::{Digest, PoolName, ReviewId},
-    link,
+    link::{self, SchedulerLink},
 };
 use brake1_scheduler::{
-    config::Config,
-    forge::{Forge, LocalRepo, short_name},
-    github::{GitHub, GithubConfig, Publisher},
-    handle::{Error, Handle, Listing, PoolOrder},
-    offline::Offline,
-    planner::{Planner, PolicyFile, Wanted},
-    preview::{DryRun, PolicyInForce},
+    config::{Config, GithubConfig, Role},
+    forge::{
+        git::LocalRepo,
+        github::{GitHub, Publisher},
+    },
+    planner::{DryRun, Forge, Planner, PolicyFile, PolicyInForce, Wanted},
     report::{Query, Report},
-    rules::{Actor, Move, Overview, Review, Role, Skip, State, Status, Subject},
-    store::{SqliteStore, Store},
-    writer::{Scope, Writer},
+    rules::{
+        PoolOrder,
+        reads::{Skip, Subject},
+        review::{Actor, Move, Refusal, Review},
+    },
+    store::{SqliteStore, Store, StoredReview},
+    view::{Overview, Phase, Status, words::short_name},
+    writer::{Error, Handle, Listing, Scope, Writer},
 };
 use brake1_worker::{Runner, Shutdown, Source, Workspace};
 use tokio_util::sync::CancellationToken;
@@ -49,12 +53,12 @@ const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Embedded {
     config: Config,
-    place: Place,
+    origin: Origin,
     state_dir: PathBuf,
     planner: Arc<Planner>,
 }
 
-enum Place {
+enum Origin {
     Local(Arc<LocalRepo>),
     Pull { github: Arc<GitHub>, config: Box<GithubConfig>, mirrors: Arc<Mirrors> },
 }
@@ -70,18 +74,18 @@ impl Embedded {
         config.settings.watch_interval = config.settings.watch_interval.min(WATCH_INTERVAL);
         config.settings.sweep = config.settings.sweep.min(PULL_REQUEST_INTERVAL);
         // Whoever asks by hand has pushed already, and wants no wait for CI that has ended.
-        config.settings.ci_settle = Duration::ZERO;
-        let (place, forge, state_dir): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
+        config.settings.ci_quiet = Duration::ZERO;
+        let (origin, forge, state_dir): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
             let github_config = GithubConfig { posts, ..config.github.clone().unwrap_or_default() };
             let host = Digest::of([&github_config.git_url]);
             let state_dir = dirs::data_dir(None)?.join("pulls").join(host.short()).join(pull.repo.to_lowercase());
             dirs::create_private(&state_dir)?;
             let mirrors = Arc::new(Mirrors::new(state_dir.join("repos")));
             let github = Arc::new(GitHub::new(github_config.clone(), None, mirrors.clone())?);
-            (Place::Pull { github: github.clone(), config: Box::new(github_config), mirrors }, github, state_dir)
+            (Origin::Pull { github: github.clone(), config: Box::new(github_config), mirrors }, github, state_dir)
         } else {
             let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
-            (Place::Local(repo.clone()), repo.clone(), repo.state_dir())
+            (Origin::Local(repo.clone()), repo.clone(), repo.state_dir())
         };
         let read = |path: &Path| {
             let name = path.display().to_string();
@@ -89,14 +93,34 @@ impl Embedded {
             anyhow::Ok(PolicyFile { name, bytes })
         };
         let planner = Planner::new(config.clone(), forge, trial_policy.map(read).transpose()?)?;
-        Ok(Self { config, place, state_dir, planner: Arc::new(planner) })
+        Ok(Self { config, origin, state_dir, planner: Arc::new(planner) })
     }
 
     /// Reading needs no lock, and leaves no file where there was none.
-    fn offline(&self) -> anyhow::Result<Offline> {
+    fn store(&self, lock: Option<&LockedDir>) -> anyhow::Result<Arc<dyn Store>> {
         let path = self.state_dir.join(dirs::DATABASE);
-        let store = if path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? };
-        Ok(Offline { planner: self.planner.clone(), store: Arc::new(store) })
+        Ok(Arc::new(if lock.is_some() || path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? }))
+    }
+
+    /// Asks a writer that has the reviews which `load` picks and starts nothing. With the lock, it stores what changes.
+    async fn ask<T>(
+        &self,
+        lock: Option<&LockedDir>,
+        load: impl AsyncFnOnce(&(dyn Store + 'static)) -> anyhow::Result<Vec<StoredReview>>,
+        ask: impl AsyncFnOnce(Handle) -> Result<T, Error>,
+    ) -> anyhow::Result<T> {
+        let store = self.store(lock)?;
+        let scope = Scope::Passive { reviews: load(&*store).await?, has_lock: lock.is_some() };
+        let (writer, handle) =
+            Writer::load(self.planner.clone(), store, SchedulerLink::detached(), scope, None).await?;
+        tokio::select! {
+            answer = ask(handle) => Ok(answer?),
+            Err(failure) = writer.run(CancellationToken::new()) => Err(failure),
+        }
+    }
+
+    async fn read_status(&self, id: &ReviewId) -> anyhow::Result<Status> {
+        self.ask(None, async |store| one(store, id).await, async |handle| handle.status(id).await).await
     }
 
     async fn lock(&self) -> anyhow::Result<LockedDir> {
@@ -110,7 +134,7 @@ impl Embedded {
     }
 
     async fn actor(&self, as_human: bool) -> Actor {
-        let git = if let Place::Local(repo) = &self.place { repo.repository().clone() } else { Git::discover(".") };
+        let git = if let Origin::Local(repo) = &self.origin { repo.repository().clone() } else { Git::discover(".") };
         let (role, anonymous) = if as_human { (Role::Human, "human") } else { (Role::Author, "author") };
         let name = git.text(&["config", "user.name"]).await.ok().filter(|name| !name.is_empty());
         Actor { name: name.unwrap_or_else(|| anonymous.to_owned()), role }
@@ -118,12 +142,12 @@ impl Embedded {
 
     async fn existing(&self, wanted: &Wanted) -> anyhow::Result<(Subject, Option<Review>)> {
         let subject = self.planner.forge().subject(wanted).await?;
-        let review = self.offline()?.store.review(&subject.review_id()).await?;
-        Ok((subject, review))
+        let review = self.store(None)?.review(&subject.review_id()).await?;
+        Ok((subject, review.map(|stored| stored.review)))
     }
 
     async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
-        if let Place::Local(repo) = &self.place { repo.has_uncommitted_work_on(branch).await } else { Ok(false) }
+        if let Origin::Local(repo) = &self.origin { repo.has_uncommitted_work_on(branch).await } else { Ok(false) }
     }
 
     /// Whoever forgot to commit must not take a skip for a review of their work.
@@ -138,18 +162,23 @@ impl Embedded {
     async fn run(&self, scope: Scope, id: &ReviewId, no_wait: bool) -> anyhow::Result<Status> {
         let dir = self.lock().await?;
         let settings = &self.config.settings;
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
-        Offline { planner: self.planner.clone(), store: store.clone() }.end_dead_jobs().await?;
-        let source = match &self.place {
-            Place::Local(repo) => Source::Local(repo.repository().clone()),
-            Place::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
+        let store = self.store(Some(&dir))?;
+        // What the jobs of a command that was killed have cost counts against the budgets of this one.
+        let mut killed = store.open_reviews().await?;
+        killed.retain(|stored| stored.review.history().jobs.any_running());
+        if !killed.is_empty() {
+            self.ask(Some(&dir), async |_| Ok(killed), async |handle| handle.overview().await).await?;
+        }
+        let source = match &self.origin {
+            Origin::Local(repo) => Source::Local(repo.repository().clone()),
+            Origin::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
         };
         let workspace = Workspace::open(&dir.path, source).await?;
         let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
         let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
         let (writer, handle) = Writer::load(self.planner.clone(), store.clone(), scheduler_link, scope, None).await?;
-        let publisher = match &self.place {
-            Place::Pull { github, config, .. } if config.posts => {
+        let publisher = match &self.origin {
+            Origin::Pull { github, config, .. } if config.posts => {
                 Some(Publisher::new(github.clone(), handle.clone(), store))
             }
             _ => None,
@@ -185,12 +214,18 @@ impl Embedded {
     }
 }
 
+async fn one(store: &(dyn Store + 'static), id: &ReviewId) -> anyhow::Result<Vec<StoredReview>> {
+    Ok(Vec::from_iter(store.review(id).await?))
+}
+
 async fn until_someone_is_needed(handle: &Handle, id: &ReviewId, no_wait: bool) -> anyhow::Result<()> {
     let hopeless = |status: &Status| status.pause.clone().filter(|stop| stop.cause.needs_the_operator());
     let enough = |status: &Status| {
-        // No other command could resume the pool while this one holds the lock.
-        let is_held = status.pause.as_ref().is_some_and(|stop| stop.cause == Cause::Held);
-        hopeless(status).is_some() || is_held || (no_wait && matches!(status.state, State::Paused | State::WaitingCi))
+        // No other command could resume the pool while this one has the lock.
+        let is_paused_by_hand = status.pause.as_ref().is_some_and(|stop| stop.cause == Cause::OperatorsPause);
+        hopeless(status).is_some()
+            || is_paused_by_hand
+            || (no_wait && matches!(status.state, Phase::Paused | Phase::WaitingCi))
     };
     let changed = async |status: &Status| Ok(handle.watch(id, Some(&status.revision)).await?);
     match hopeless(&follow(handle.status(id).await?, enough, changed).await?) {
@@ -206,8 +241,15 @@ impl Reviews for Embedded {
         ensure!(which.repo.is_none(), NO_OTHER_REPOSITORY);
         let head = match which.id() {
             Some(id) => {
-                let review = self.offline()?.store.review(id).await?.ok_or_else(|| Error::NotFound(id.clone()))?;
-                Some(review.subject().branch.clone())
+                let review = self.store(None)?.review(id).await?;
+                Some(
+                    review
+                        .ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))?
+                        .review
+                        .subject()
+                        .branch
+                        .clone(),
+                )
             }
             None => which.head.clone(),
         };
@@ -227,57 +269,68 @@ impl Reviews for Embedded {
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
         let (subject, existing) = self.existing(wanted).await?;
-        let (subject, position) = self.planner.find(wanted, subject, existing.as_ref()).await?;
-        let branch = subject.branch.clone();
-        let (id, has_commits) = (subject.review_id(), position.baseline.head != position.baseline.base);
+        let opening = self.planner.find(wanted, subject, existing.as_ref()).await?;
+        let (id, branch) = (opening.subject.review_id(), opening.subject.branch.clone());
+        let has_commits = !opening.position.is_in_target();
         let warn = async {
             if has_commits && self.has_uncommitted_work_on(&branch).await.unwrap_or(false) {
                 show::warning("there are uncommitted changes, and only commits are reviewed");
             }
         };
-        let scope = Scope::Review { subject, position: Box::new(position), trial: self.planner.trial(wanted.no_apply) };
-        let ((), status) = tokio::join!(warn, self.run(scope, &id, no_wait));
+        let ((), status) = tokio::join!(warn, self.run(Scope::Review(Box::new(opening)), &id, no_wait));
         self.refuse_empty_skip(status?).await
     }
 
     async fn status(&self, id: &ReviewId, wait: bool) -> anyhow::Result<Status> {
-        let offline = self.offline()?;
-        let mut status = offline.status(id).await?;
+        let mut status = self.read_status(id).await?;
         if wait {
             // Only a running `review` moves it on, so without one there is nothing to wait for.
             let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&self.state_dir), Ok(None));
             let changed = async |_: &Status| {
                 tokio::time::sleep(WATCH_INTERVAL / 2).await;
-                offline.status(id).await
+                self.read_status(id).await
             };
             follow(status, nobody_runs_it, changed).await?;
-            status = offline.status(id).await?;
+            status = self.read_status(id).await?;
         }
         self.refuse_empty_skip(status).await
     }
 
     async fn list(&self, listing: Listing) -> anyhow::Result<Vec<Status>> {
-        self.offline()?.list(listing).await
+        // The branch of a closed review may be back.
+        let load = async |store: &(dyn Store + 'static)| {
+            Ok([store.open_reviews().await?, Listing::All.closed(store).await?].into_iter().flatten().collect())
+        };
+        let mut statuses = Vec::new();
+        self.ask(None, load, async |handle| {
+            handle.read_all().await.and(handle.list(listing, |one| statuses.push(one)).await)
+        })
+        .await?;
+        Ok(statuses)
     }
 
     async fn report(&self, query: &Query) -> anyhow::Result<Report> {
         ensure!(query.repo.is_none(), NO_OTHER_REPOSITORY);
-        self.offline()?.report(query).await
+        self.ask(None, <dyn Store>::open_reviews, async |handle| {
+            handle.read_all().await.and(handle.report(query).await)
+        })
+        .await
     }
 
     async fn overview(&self) -> anyhow::Result<Overview> {
-        self.offline()?.overview().await
+        self.ask(None, <dyn Store>::open_reviews, async |handle| handle.overview().await).await
     }
 
     async fn order(&self, pool: &PoolName, order: PoolOrder) -> anyhow::Result<Overview> {
-        let dir = self.lock().await?;
-        let store = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
-        Offline { planner: self.planner.clone(), store }.order(pool, order, &self.actor(true).await).await
+        let (lock, actor) = (self.lock().await?, self.actor(true).await);
+        self.ask(Some(&lock), <dyn Store>::open_reviews, async |handle| handle.order(pool.clone(), order, actor).await)
+            .await
     }
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
-        let _lock = self.lock().await?;
-        self.offline()?.make(id, made, &self.actor(as_human).await).await
+        let (lock, actor) = (self.lock().await?, self.actor(as_human).await);
+        self.ask(Some(&lock), async |store| one(store, id).await, async |handle| handle.make(id, made, actor).await)
+            .await
     }
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {

@@ -1,6 +1,6 @@
 //! Follows a review that is under way, showing its progress.
 
-use brake1_scheduler::rules::Status;
+use brake1_scheduler::view::Status;
 
 use crate::show::Progress;
 

@@ -10,19 +10,16 @@ use anyhow::Context as _;
 use axum::Router;
 use brake1_common::{git::Mirrors, link::SchedulerLink, telemetry::Metrics};
 use brake1_scheduler::{
-    api::{self, Tokens},
-    budget::Budget,
-    config::{Config, secret_in},
-    forge::{RemoteRepos, ServerForges},
-    github::{GitHub, Intake, Publisher},
-    handle::Handle,
-    metrics,
-    notifier::Notifier,
+    config::{Budget, Config, secret_in},
+    forge::{
+        ServerForges,
+        git::RemoteRepos,
+        github::{GitHub, Intake, Publisher},
+    },
+    http::{self, Forwarder, Tokens},
     planner::Planner,
-    retention,
-    standby::Door,
     store::{RedisStore, Store},
-    writer::{Scope, Writer},
+    writer::{self, Handle, Notifier, Scope, Writer},
 };
 use futures_util::future::OptionFuture;
 use secrecy::SecretString;
@@ -36,7 +33,7 @@ pub async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<
     Ok(listener)
 }
 
-/// Set up early, so that a bad address, token or key is told before anything runs. It answers as a standby till then.
+/// The front is set up early, so that a bad address, token or key is told before anything runs. It answers as a standby till then.
 pub struct Front {
     pub address: SocketAddr,
     planner: Planner,
@@ -45,7 +42,7 @@ pub struct Front {
     notifier: Option<Arc<Notifier>>,
     tokens: Tokens,
     retention: Duration,
-    door: Door,
+    forwarder: Forwarder,
     handle: Arc<OnceLock<Handle>>,
     parts: JoinSet<anyhow::Result<()>>,
 }
@@ -83,23 +80,20 @@ impl Front {
         let github = config.github.clone().map(connect).transpose()?;
         let webhook_secret = config.github.as_ref().and_then(|github| github.webhook_secret_env.as_deref());
         let webhook_secret = webhook_secret.map(secret_in).transpose().context("the webhook has no secret")?;
-        let notifier = scheduler
-            .notify_url_env
-            .as_deref()
-            .map(|url| Notifier::from_env(url, scheduler.public_url.clone()))
-            .transpose()?
-            .map(Arc::new);
+        let notifier = |variable| Notifier::from_env(variable, scheduler.public_url.clone()).map(Arc::new);
+        let notifier = scheduler.notify_url_env.as_deref().map(notifier).transpose()?;
         let tokens = Tokens::from_env(&scheduler.tokens)?;
         let forges = ServerForges { plain: RemoteRepos::new(scheduler, mirrors), github: github.clone() };
 
         let api = bind(scheduler.listen, "API", "`listen` under [scheduler]").await?;
         let scraped = bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?;
-        let (address, door, handle) = (api.local_addr()?, Door::new(fleet)?, Arc::<OnceLock<Handle>>::default());
+        let (address, forwarder, handle) =
+            (api.local_addr()?, Forwarder::new(fleet)?, Arc::<OnceLock<Handle>>::default());
         let (mut parts, once_writer) = (JoinSet::new(), handle.clone());
-        parts.spawn(door.clone().serve(api));
-        parts.spawn(metrics.serve(scraped, Router::new(), move || metrics::refresh(once_writer.get().cloned())));
+        parts.spawn(forwarder.clone().serve(api));
+        parts.spawn(metrics.serve(scraped, Router::new(), move || http::refresh_gauges(once_writer.get().cloned())));
         let (planner, retention) = (Planner::new(config, Arc::new(forges), None)?, scheduler.retention());
-        Ok(Self { address, planner, github, webhook_secret, notifier, tokens, retention, door, handle, parts })
+        Ok(Self { address, planner, github, webhook_secret, notifier, tokens, retention, forwarder, handle, parts })
     }
 
     /// Ends with the first of its parts that does.
@@ -112,9 +106,9 @@ impl Front {
     ) -> anyhow::Result<()> {
         let (writer, handle) =
             Writer::load(Arc::new(self.planner), store.clone(), link, scope, self.notifier.clone()).await?;
-        let (mut parts, mut routes) = (self.parts, api::routes(handle.clone(), self.tokens));
+        let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), self.tokens));
         parts.spawn(writer.run(stop));
-        parts.spawn(retention::keep(handle.clone(), self.retention));
+        parts.spawn(writer::forget_after(handle.clone(), self.retention));
         if let Some(notifier) = self.notifier {
             parts.spawn(notifier.run(store.clone()));
         }
@@ -122,12 +116,12 @@ impl Front {
         if let Some(github) = self.github {
             let publisher = Publisher::new(github.clone(), handle.clone(), store.clone());
             let (intake, take_hints) = Intake::start(github, handle.clone(), publisher.clone(), store);
-            routes = routes.merge(self.webhook_secret.map(|secret| intake.webhook(secret)).unwrap_or_default());
+            routes = routes.merge(self.webhook_secret.map(|secret| http::webhook(intake, secret)).unwrap_or_default());
             follow_github = Some(take_hints).into();
             parts.spawn(async move { publisher.run().await });
         }
         self.handle.get_or_init(|| handle);
-        self.door.open(routes);
+        self.forwarder.open(routes);
         tokio::select! {
             Some(ended) = parts.join_next() => ended?,
             Some(ended) = follow_github => ended,

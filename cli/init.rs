@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write as _, path::Path};
 
 use anyhow::{Context as _, bail};
-use brake1_scheduler::{forge::LocalRepo, policy};
+use brake1_scheduler::{config::policy, forge::git::LocalRepo};
 use serde_json::json;
 
 use crate::{

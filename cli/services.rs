@@ -12,8 +12,7 @@ use brake1_common::{
     telemetry::Metrics,
 };
 use brake1_scheduler::{
-    config::Config,
-    github::GithubConfig,
+    config::{Config, GithubConfig},
     store::{RedisStore, SqliteStore},
     writer::Scope,
 };
@@ -112,7 +111,7 @@ pub async fn serve(global: &Global, concurrency: Option<usize>) -> anyhow::Resul
     tokio::try_join!(schedule, work_then_stop).map(drop)
 }
 
-/// With the pools, whose queues it has declared.
+/// Returns the broker with the pools, whose queues it has declared.
 pub async fn broker(config: &Config) -> anyhow::Result<(Broker, Vec<PoolName>)> {
     let broker = Broker::new(&config.queue.url("RabbitMQ")?, &config.queue.prefix, config.settings.lease)?;
     let pools: Vec<_> = config.settings.pools.keys().cloned().collect();

@@ -1,7 +1,7 @@
 //! Terminal output. Whatever a change, a model or a server wrote goes through `visible`, so it stays text.
 
-mod checks;
 mod csv;
+mod diagnoses;
 mod findings;
 mod next;
 mod pools;
@@ -13,14 +13,14 @@ mod table;
 
 use std::io::{self, Write as _};
 
-use brake1_common::text::{join, visible};
-use brake1_scheduler::api::ErrorBody;
+use brake1_common::text::{join, name_of, visible};
+use brake1_scheduler::http::ErrorBody;
 use console::style;
 use serde::Serialize;
 
 pub use self::{
-    checks::checks,
     csv::csv,
+    diagnoses::diagnoses,
     next::Invocation,
     pools::overview,
     preview::{dry_run, policy},
@@ -42,9 +42,9 @@ fn print_aside(text: &str) {
     writeln!(io::stderr(), "{text}").ok();
 }
 
-pub fn result<T: Serialize>(global: &Global, value: &T, in_words: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+pub fn result<T: Serialize>(global: &Global, value: &T, describe: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
     if !global.is_quiet {
-        print(&if global.json { serde_json::to_string_pretty(value)? + "\n" } else { in_words(value) })?;
+        print(&if global.json { serde_json::to_string_pretty(value)? + "\n" } else { describe(value) })?;
     }
     Ok(())
 }
@@ -73,8 +73,8 @@ fn visible_lines(text: &str) -> String {
 }
 
 /// The name that a value has in JSON, as words.
-fn words(value: impl Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().replace('_', " ")
+fn in_words(value: impl Serialize) -> String {
+    name_of(value).replace('_', " ")
 }
 
 fn thousands(number: u64) -> String {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use brake1_scheduler::rules::Status;
+use brake1_scheduler::{config::Role, rules::review::MoveKind, view::Status};
 
 use crate::args::{Global, ReviewArgs, Which};
 
@@ -20,13 +20,14 @@ impl Invocation<'_> {
 
     pub fn complete(&self, command: &str, status: &Status) -> String {
         let (global, mut command) = (self.global, command.to_owned());
-        let repeated = self.review.filter(|_| command == "brake1 review");
+        let next = status.asked().next();
+        let repeated = self.review.filter(|_| next.is_some_and(|next| next.kind == MoveKind::Review));
         let mut add = |flag: &str, value: Option<&str>| {
             for word in [flag].into_iter().chain(value) {
                 command.extend([" ", &shlex::try_quote(word).unwrap_or_default()]);
             }
         };
-        if status.state.needs_human() && global.server.is_none() {
+        if next.is_some_and(|next| next.role == Role::Human) && global.server.is_none() {
             add("--as-human", None);
         }
         // Without these, the next command would ask other questions, and the verdicts in hand would not count.

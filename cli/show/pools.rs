@@ -1,9 +1,12 @@
 //! `brake1 pools`: pools, budgets and workers, in words.
 
 use brake1_common::{text::visible, usage::Money};
-use brake1_scheduler::rules::{BudgetStatus, Overview, PoolStatus, WorkerStatus};
+use brake1_scheduler::{
+    rules::pools::WorkerStatus,
+    view::{BudgetStatus, Overview, PoolStatus},
+};
 
-use super::{local_time, table::titled, words};
+use super::{in_words, local_time, table::titled};
 
 pub fn overview(Overview { pools, budgets, workers, .. }: &Overview) -> String {
     let pool = |pool: &PoolStatus| {
@@ -12,7 +15,7 @@ pub fn overview(Overview { pools, budgets, workers, .. }: &Overview) -> String {
         let fallback = pool.fallback.as_ref().map(|fallback| format!("falls back to {fallback}"));
         let note = why.chain(until).chain(fallback).collect::<Vec<_>>().join("; ");
         let (running, waiting) = (format!("{} of {}", pool.running, pool.concurrency), pool.waiting + pool.queued);
-        [pool.name.to_string(), visible(&pool.model), words(pool.state), running, waiting.to_string(), note]
+        [pool.name.to_string(), visible(&pool.model), in_words(pool.state), running, waiting.to_string(), note]
     };
     let budget = |budget: &BudgetStatus| {
         let amounts = [budget.limit_usd, budget.spent_usd, budget.reserved_usd, budget.left_usd];

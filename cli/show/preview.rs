@@ -5,14 +5,14 @@ use brake1_common::{
     usage::Money,
 };
 use brake1_scheduler::{
-    forge::short_name,
-    preview::{DryRun, PolicyInForce},
+    planner::{DryRun, PolicyInForce},
+    view::words::short_name,
 };
 use console::style;
 
 use super::visible_lines;
 
-/// Valid TOML, so that it can be saved as a policy.
+/// The text is valid TOML, so that it can be saved as a policy.
 pub fn policy(in_force: &PolicyInForce) -> String {
     let mut notes = vec![match &in_force.file {
         Some(file) => format!("From {file}, over the defaults."),

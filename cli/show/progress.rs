@@ -3,15 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use brake1_common::text::visible;
-use brake1_scheduler::rules::{JobPhase, JobStatus, State, Status};
+use brake1_scheduler::view::{JobPhase, JobStatus, Phase, Status};
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{
-    local_time, print_aside,
-    status::{job_name, job_state},
-    thousands,
-};
+use super::{local_time, print_aside, status::job_state, thousands};
 
 const SPIN: Duration = Duration::from_millis(100);
 
@@ -34,18 +30,18 @@ impl Progress {
         self.told.resize(status.jobs.len(), false);
         for (job, told) in status.jobs.iter().zip(&mut self.told).filter(|(job, told)| job.stop.is_some() && !**told) {
             *told = true;
-            self.display.suspend(|| print_aside(&format!("{}: {}", job_name(job), job_state(job))));
+            self.display.suspend(|| print_aside(&format!("{}: {}", job.name(), job_state(job))));
         }
         let until = status.resume_at.map(|at| format!("waiting until {}: ", local_time(at))).unwrap_or_default();
         let headline = visible(&format!("{until}{}", status.reason));
         if self.display.is_hidden() {
-            if matches!(status.state, State::Paused | State::WaitingCi) && self.told_pause.as_ref() != Some(&headline) {
+            if matches!(status.state, Phase::Paused | Phase::WaitingCi) && self.told_pause.as_ref() != Some(&headline) {
                 print_aside(self.told_pause.insert(headline));
             }
             return;
         }
 
-        // Of each slot, its latest job.
+        // Each slot shows its latest job.
         let round = status.jobs.last().map_or(0, |job| job.round);
         let slots: BTreeMap<_, _> = status
             .jobs
@@ -73,7 +69,7 @@ impl Progress {
 /// The text, and whether it goes behind a spinner.
 fn slot_line(job: &JobStatus) -> (String, bool) {
     let spend = job.usage.map(|spend| format!("  {} tokens, {}", thousands(spend.tokens()), spend.cost()));
-    let text = format!("{}  {}{}", job_name(job), job_state(job), style(spend.unwrap_or_default()).dim().for_stderr());
+    let text = format!("{}  {}{}", job.name(), job_state(job), style(spend.unwrap_or_default()).dim().for_stderr());
     let mark = match job.state {
         JobPhase::Running => return (text, true),
         JobPhase::Verdict => style("✓").green(),

@@ -1,19 +1,21 @@
 //! A review, and a list of reviews, in words.
 
-use brake1_common::{
-    instrument::Finding,
-    text::{count, first_few, join, shorten, visible},
-};
+use brake1_common::text::{count, first_few, shorten, visible};
 use brake1_scheduler::{
-    forge::{LocalRepo, short_name},
-    rules::{Confidence, JobPhase, JobStatus, Reading, RoundStatus, Spend, State, Status},
+    forge::git::LocalRepo,
+    view::{
+        AxisReading, JobStatus, Phase, RoundStatus, Spend, Status,
+        words::{self, short_name},
+    },
 };
 use console::{StyledObject, style};
 
 use super::{
-    Invocation, findings, local_time,
+    Invocation,
+    findings::diagnostic,
+    in_words, local_time,
     table::{table, titled},
-    thousands, words,
+    thousands,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +29,7 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     let mut out = String::new();
     if detail >= Detail::Findings {
         out += &pending_findings(status);
-        let (branch, target) = (visible(name(status)), visible(short_name(&status.target)));
+        let (branch, target) = (visible(status.name()), visible(short_name(&status.target)));
         out += &format!("{} at {}, into {target}\n", style(branch).bold(), status.head.short());
         status.rounds.iter().for_each(|round| out += &round_lines(round, status));
         if detail == Detail::Jobs {
@@ -38,104 +40,72 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     }
     let mut lines: Vec<(&str, String)> = Vec::new();
     lines.extend(status.resume_at.map(|at| ("resumes", local_time(at))));
-    lines.extend(status.deviations.iter().map(|deviation| ("deviation", deviation.clone())));
-    lines.extend(
-        (status.confidence == Confidence::Reduced).then(|| ("confidence", "reduced; watch it after the merge".into())),
-    );
-    lines
-        .extend((!status.unsent.is_empty()).then(|| {
-            ("too big to send", format!("{}; evaluators were told to read these", first_few(&status.unsent)))
-        }));
+    lines.extend(status.notes(first_few));
     lines.extend((!status.jobs.is_empty() && detail >= Detail::Findings).then(|| ("cost", cost(status))));
     lines.extend(status.next.clone().map(|next| ("next", next)));
-    lines.extend(other_moves(status).iter().map(|command| ("  or", invocation.complete(command, status))));
+    lines.extend(status.other_commands().map(|command| ("  or", invocation.complete(&command, status))));
 
     out += &format!("{}: {}\n", state(status.state), visible(&status.reason));
     out.extend(lines.iter().map(|(label, text)| format!("{}: {}\n", style(label).bold(), visible(text))));
     out
 }
 
-fn name(status: &Status) -> &str {
-    status.pull.as_deref().unwrap_or_else(|| short_name(&status.branch))
-}
-
-fn state(state: State) -> StyledObject<String> {
-    let name = style(words(state)).bold();
+fn state(state: Phase) -> StyledObject<String> {
+    let name = style(in_words(state)).bold();
     match state {
-        State::Passed | State::Skipped => name.green(),
-        State::NeedsAuthor | State::Escalated => name.red(),
-        State::WaitingCi | State::WaitingApproval | State::Evaluating | State::Paused | State::Closed => name.yellow(),
-    }
-}
-
-fn other_moves(status: &Status) -> Vec<String> {
-    let mut unruled = status.pending_findings().filter(|finding| finding.ruling.is_none());
-    let reject = |finding: &Finding| format!("brake1 reject {} --reason '…'", finding.id);
-    match status.state {
-        State::NeedsAuthor => unruled.next().map(reject).into_iter().collect(),
-        State::Escalated => (unruled.find(|finding| finding.repeats.is_some()))
-            .map(|finding| vec![reject(finding), format!("brake1 distinct {}", finding.id)])
-            .unwrap_or_default(),
-        _ => Vec::new(),
+        Phase::Passed | Phase::Skipped => name.green(),
+        Phase::NeedsAuthor | Phase::Escalated => name.red(),
+        Phase::WaitingCi | Phase::WaitingApproval | Phase::Evaluating | Phase::Paused | Phase::Closed => name.yellow(),
     }
 }
 
 /// Each finding that someone must act on, and beside a repeat, the one that it repeats.
 fn pending_findings(status: &Status) -> String {
-    let diagnostic = |finding: &Finding, label: &str| {
-        let round = status.rounds.iter().find(|round| round.number == finding.round);
-        let axis = round.and_then(|round| round.axes.iter().find(|axis| axis.id.as_str() == finding.axis));
-        findings::diagnostic(finding, label, axis.map(|axis| axis.verdicts))
-    };
     let mut out = String::new();
     for finding in status.pending_findings() {
-        out += &diagnostic(finding, &finding.id.to_string());
+        out += &diagnostic(status, finding, &finding.id.to_string());
         if let Some(settled) = status.repeated_by(finding) {
-            out += &diagnostic(settled, &format!("{} repeats {}", finding.id, settled.id));
+            out += &diagnostic(status, settled, &format!("{} repeats {}", finding.id, settled.id));
         }
     }
     for finding in status.rounds.last().into_iter().flat_map(|round| &round.base_findings) {
-        out += &findings::diagnostic(finding, "with the context unapplied, gating nothing ", None);
+        out += &diagnostic(status, finding, "with the context unapplied, gating nothing ");
     }
     out
 }
 
 fn round_lines(round: &RoundStatus, status: &Status) -> String {
     let tally = format!("{}, {}", count(round.verdicts, "verdict"), count(round.attempts as usize, "attempt"));
-    let mut out = format!("round {} at {}: {} ({tally})\n", round.number, round.head.short(), words(round.outcome));
+    let mut out = format!("round {} at {}: {} ({tally})\n", round.number, round.head.short(), in_words(round.outcome));
     if round.number as usize == status.rounds.len() {
         let rows = round.axes.iter().map(|axis| {
             let note = match axis.reading {
-                Reading::Consistent => shorten(&visible(axis.bases.first().map_or("", String::as_str)), 100),
-                _ => format!("raised by {} of {}", axis.verdicts - axis.bases.len(), axis.verdicts),
+                AxisReading::Consistent => shorten(&visible(axis.bases.first().map_or("", String::as_str)), 100),
+                _ => axis.raised_by(),
             };
-            [format!("  {}", axis.id), words(axis.reading), style(note).dim().to_string()]
+            [format!("  {}", axis.id), in_words(axis.reading), style(note).dim().to_string()]
         });
         out += &table(&rows.collect::<Vec<_>>(), &[]);
     }
     for finding in
         status.findings.iter().filter(|finding| finding.round == round.number && !status.pending.contains(&finding.id))
     {
-        let ruling = findings::ruling(finding).unwrap_or_else(|| "overridden".into());
+        let ruling = words::ruling(finding, str::to_owned, str::to_owned).unwrap_or_else(|| "overridden".into());
         out += &format!("  {}\n", visible(&format!("{} {}:{} {ruling}", finding.id, finding.path, finding.line)));
     }
     out
 }
 
-pub(super) fn job_name(job: &JobStatus) -> String {
-    job.slot.map_or_else(|| "recurrence check".to_owned(), |slot| format!("slot {slot}"))
-}
-
 pub(super) fn job_state(job: &JobStatus) -> String {
-    job.stop.as_ref().map_or_else(|| words(job.state), |stop| visible(&format!("stopped, {stop}")))
+    job.stop.as_ref().map_or_else(|| in_words(job.state), |stop| visible(&format!("stopped, {stop}")))
 }
 
 fn jobs(jobs: &[JobStatus]) -> String {
     let row = |job: &JobStatus| {
-        let blank = if job.started_at.is_some() && job.state != JobPhase::Running { "unknown" } else { "" };
+        let blank = if job.usage_is_unknown() { "unknown" } else { "" };
         let spend = |show: fn(&Spend) -> String| job.usage.as_ref().map_or_else(|| blank.to_owned(), show);
         let (tokens, cost) = (spend(|spend| thousands(spend.tokens())), spend(|spend| spend.cost().to_string()));
-        [job.round.to_string(), job.attempt.to_string(), job_name(job), tokens, cost, job_state(job)]
+        [job.round.to_string(), job.attempt.to_string(), job.name(), tokens, cost, job_state(job)]
     };
     let header = ["round", "attempt", "job", "tokens", "cost", "end"];
     if jobs.is_empty() { String::new() } else { format!("\n{}", titled(header, jobs.iter().map(row), &[0, 1, 3, 4])) }
@@ -143,8 +113,8 @@ fn jobs(jobs: &[JobStatus]) -> String {
 
 fn moves(status: &Status) -> String {
     let rows = status.moves.iter().map(|recorded| {
-        let what = format!("{} {}", recorded.made.name(), join(recorded.made.findings(), " "));
-        let who = visible(&format!("{} ({})", recorded.by, words(recorded.role)));
+        let what = words::made(&recorded.made);
+        let who = visible(&format!("{} ({})", recorded.by, in_words(recorded.role)));
         let why = visible(recorded.made.reason().unwrap_or_default());
         [local_time(recorded.time), recorded.baseline.head.short().to_owned(), who, what, why]
     });
@@ -153,7 +123,7 @@ fn moves(status: &Status) -> String {
 
 fn cost(status: &Status) -> String {
     let started = || status.jobs.iter().filter(|job| job.started_at.is_some());
-    let unknown = started().filter(|job| job.usage.is_none() && job.state != JobPhase::Running).count();
+    let unknown = status.unknown_jobs();
     let caveat = if unknown > 0 { format!(", not counting {unknown} whose usage is unknown") } else { String::new() };
     let (usage, jobs) = (&status.usage, count(started().count(), "job"));
     format!("{} for {} tokens in {jobs}{caveat}", usage.cost(), thousands(usage.tokens()))
@@ -168,7 +138,7 @@ pub fn list(statuses: &[Status]) -> String {
         [
             status.id.to_string(),
             state(status.state).to_string(),
-            visible(format!("{repo} {}", name(status)).trim_start()),
+            visible(format!("{repo} {}", status.name()).trim_start()),
             status.rounds.len().to_string(),
             status.usage.cost().to_string(),
             shorten(&visible(&status.reason), 100),

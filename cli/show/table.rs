@@ -16,7 +16,7 @@ pub fn table<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> String 
     rows.iter().map(line).collect()
 }
 
-/// Under a header, or nothing at all if there are no rows.
+/// A table under a header, or nothing at all if there are no rows.
 pub fn titled<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

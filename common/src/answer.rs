@@ -9,10 +9,10 @@ use crate::{
     text,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AxisAnswer {
     pub id: String,
-    /// What was read.
+    /// The evaluator says that it read this.
     pub basis: String,
     pub findings: Vec<Raised>,
 }
@@ -23,14 +23,14 @@ impl AxisAnswer {
         self.id.trim().eq_ignore_ascii_case(axis.as_str())
     }
 
-    /// With a finding, or with a basis for calling it clean.
+    /// An axis is answered by a finding, or by a basis for calling it clean.
     pub fn answers(&self, axis: &AxisId) -> bool {
         self.is_on(axis) && (!self.findings.is_empty() || !self.basis.trim().is_empty())
     }
 }
 
 /// One evaluator's finding, after its quote was looked up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Raised {
     pub path: String,
     pub line: u32,
@@ -41,7 +41,7 @@ pub struct Raised {
 }
 
 /// Where a quote turned out to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Found {
     AtHead,
@@ -49,14 +49,14 @@ pub enum Found {
     Nowhere,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Recurrence {
     pub finding: FindingId,
     pub repeats: FindingId,
 }
 
 /// How a job ended, in its worker's words. The scheduler decides whether an answer is a verdict.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Axes(Vec<AxisAnswer>),
@@ -70,7 +70,7 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Stop {
     pub cause: Cause,
     pub message: String,
@@ -104,7 +104,7 @@ impl fmt::Display for Stop {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     RateLimit,
@@ -124,12 +124,13 @@ pub enum Cause {
     /// brake1 itself was told to stop, which says nothing about the job.
     Interrupted,
     /// The operator has paused the pool. No job ends in this.
-    Held,
+    #[serde(rename = "held")]
+    OperatorsPause,
     Other,
 }
 
 impl Cause {
-    /// Those that a job can end in.
+    /// The causes that a job can end in.
     pub const OF_JOBS: [Self; 14] = [
         Self::RateLimit,
         Self::SpendLimit,
@@ -147,24 +148,12 @@ impl Cause {
         Self::Other,
     ];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RateLimit => "rate_limit",
-            Self::SpendLimit => "spend_limit",
-            Self::Overloaded => "overloaded",
-            Self::Auth => "auth",
-            Self::Misconfigured => "misconfigured",
-            Self::Budget => "budget",
-            Self::Timeout => "timeout",
-            Self::Crash => "crash",
-            Self::InvalidAnswer => "invalid_answer",
-            Self::LowerModel => "lower_model",
-            Self::Checkout => "checkout",
-            Self::WorkerLost => "worker_lost",
-            Self::Interrupted => "interrupted",
-            Self::Held => "held",
-            Self::Other => "other",
-        }
+    pub fn of_pools() -> impl Iterator<Item = Self> {
+        Self::OF_JOBS.into_iter().filter(|cause| cause.is_the_pools())
+    }
+
+    pub fn name(self) -> String {
+        text::name_of(self)
     }
 
     pub fn words(self) -> String {
@@ -176,12 +165,12 @@ impl Cause {
         self.is_the_providers() || self.needs_the_operator()
     }
 
-    /// It passes by itself.
+    /// A fault of the provider passes by itself.
     pub fn is_the_providers(self) -> bool {
         matches!(self, Self::RateLimit | Self::SpendLimit | Self::Overloaded)
     }
 
-    /// Waiting will not mend it.
+    /// Waiting will not mend a fault of this cause.
     pub fn needs_the_operator(self) -> bool {
         matches!(self, Self::Auth | Self::Misconfigured)
     }

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The head with its merge base.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Baseline {
     pub head: Sha,
     pub base: Sha,
@@ -22,7 +22,6 @@ pub struct Instrument {
     pub axes: Vec<AxisId>,
     /// Files that the prompt names and that the evaluator reads when it needs them.
     pub attachments: Vec<Attachment>,
-    #[serde(default)]
     pub stable: StableBytes,
 }
 
@@ -60,14 +59,14 @@ impl Instrument {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Accept,
     Reject,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Ruling {
     pub decision: Decision,
     pub reason: Option<String>,
@@ -75,7 +74,7 @@ pub struct Ruling {
 }
 
 /// A finding as people, `status --json` and evaluators see it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Finding {
     pub id: FindingId,
     pub round: u32,

@@ -9,6 +9,7 @@ pub mod ids;
 pub mod instrument;
 pub mod link;
 pub mod models;
+pub mod own_stop;
 pub mod pool;
 pub mod process_group;
 pub mod telemetry;

@@ -36,7 +36,7 @@ impl Receipt {
 pub struct Outbound {
     pub jobs: Vec<(PoolName, JobId)>,
     pub replies: Vec<ToWorker>,
-    /// To be sent to the scheduler's own inbox.
+    /// The echo goes to the scheduler's own inbox.
     pub echo: Option<Timestamp>,
 }
 
@@ -51,7 +51,7 @@ pub struct Offer {
     pub job: JobId,
     pub pool: PoolName,
     pub place: OwnedSemaphorePermit,
-    /// Dropped once the scheduler has answered the claim.
+    /// The worker drops this once the scheduler has answered the claim.
     pub unanswered: oneshot::Sender<()>,
 }
 
@@ -63,7 +63,7 @@ pub struct SchedulerLink {
 pub struct WorkerLink {
     pub id: WorkerId,
     pub concurrency: usize,
-    /// Closed by a worker that takes no more jobs.
+    /// A worker that takes no more jobs closes this.
     pub places: Arc<Semaphore>,
     pub offers: mpsc::Receiver<Offer>,
     pub replies: mpsc::Receiver<Vec<ToWorker>>,
@@ -86,6 +86,11 @@ pub(crate) struct WorkerEnds {
 }
 
 impl SchedulerLink {
+    /// The link of a scheduler that has no worker.
+    pub fn detached() -> Self {
+        Self::new().0
+    }
+
     pub(crate) fn new() -> (Self, SchedulerEnds) {
         let (to_inbox, inbox) = mpsc::channel(CAPACITY);
         let (outbox, from_outbox) = mpsc::channel(CAPACITY);

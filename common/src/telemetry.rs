@@ -18,15 +18,21 @@ use axum::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::{net::TcpListener, sync::Mutex};
 
-/// From a job that fails at once to a round that sits out a spend stop.
+/// The buckets reach from a job that fails at once to a round that sits out a spend stop.
 const SECONDS: [f64; 14] = [0.1, 1., 5., 15., 30., 60., 120., 180., 300., 600., 1800., 3600., 21_600., 86_400.];
 const SENT_BY_PROMETHEUS: &str = "x-prometheus-scrape-timeout-seconds";
-/// For the second of a pair of Prometheus servers to come by. One that comes later may be the first at a new address,
+/// The second of a pair of Prometheus servers has this long to come by. A later one may be the first at a new address,
 /// and would take a zero for a restart.
 const NEW_FOR: Duration = Duration::from_secs(90);
 
 /// For each counter, when Prometheus was first shown it, and at which addresses.
 type Shown = HashMap<u64, (Instant, Vec<IpAddr>)>;
+
+pub fn set_gauge(name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64) {
+    metrics::describe_gauge!(name, help);
+    let labels: Vec<_> = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+    metrics::gauge!(name, &labels).set(value);
+}
 
 #[derive(Clone)]
 pub struct Metrics {

@@ -45,3 +45,15 @@ pub fn visible(text: &str) -> String {
     }
     shown
 }
+
+/// The name that a value has in JSON.
+pub fn name_of(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+/// A sentence that starts with a SHA or a name keeps its case.
+pub fn capitalised(text: &str) -> String {
+    let is_word = text.split([' ', ':']).next().unwrap_or_default().chars().all(char::is_alphabetic);
+    let (first, rest) = text.split_at(if is_word { text.ceil_char_boundary(1) } else { 0 });
+    first.to_uppercase() + rest
+}

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 pub const BYTES_PER_TOKEN: u64 = 3;
 
 /// The four kinds of token do not overlap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Usage {
     #[serde(default, deserialize_with = "null_as_zero")]
     pub input: u64,
@@ -80,7 +80,7 @@ impl Sum for Usage {
 }
 
 /// Money is counted in millionths of a US dollar.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Money(pub u64);
 
 impl Money {
@@ -135,7 +135,7 @@ impl fmt::Display for Money {
 }
 
 /// Each price is for a million tokens of its kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Price {
     pub input: Money,
     pub output: Money,

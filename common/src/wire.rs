@@ -26,19 +26,19 @@ pub struct Claim {
 pub enum ToScheduler {
     Claim {
         claim: Claim,
-        /// The one on whose queue the worker found the job, and so one that it can run.
+        /// The worker found the job on this pool's queue, and so can run it there.
         pool: PoolName,
     },
     Heartbeat(Heartbeat),
     Report(Report),
-    /// The scheduler's own, sent through the broker to learn that it can still hear.
+    /// The scheduler sends this to itself through the broker, to learn that it can still hear.
     Echo {
         sent_at: Timestamp,
     },
 }
 
 impl Report {
-    /// From an evaluator that tells only what it has used.
+    /// The report of an evaluator that tells only what it has used.
     pub fn new(claim: Claim, answer: Answer, usage: Option<Usage>) -> Self {
         Self { claim, answer, pulse: Pulse { usage, ..Pulse::default() }, models: Vec::new() }
     }
@@ -69,7 +69,7 @@ pub struct Progress {
 /// What a running evaluator has let on so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulse {
-    /// Cumulative. None until the evaluator has told of any.
+    /// The usage is cumulative, and unknown until the evaluator has told of any.
     pub usage: Option<Usage>,
     /// The model's first response has begun, so its prompt is in the provider's cache.
     pub has_begun: bool,
@@ -83,7 +83,7 @@ pub struct Pulse {
 pub struct Report {
     pub claim: Claim,
     pub answer: Answer,
-    /// The last.
+    /// This pulse is the job's last.
     pub pulse: Pulse,
     /// The models that answered, as far as the evaluator tells.
     pub models: Vec<String>,
@@ -107,7 +107,7 @@ pub enum Reply {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub repo: String,
-    /// From a GitHub App: it can only read this repository, and soon expires.
+    /// A GitHub App's credential can only read this repository, and soon expires.
     pub credential: Option<Credential>,
     pub baseline: Baseline,
     pub round: u32,

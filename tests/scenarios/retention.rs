@@ -1,20 +1,12 @@
-//! What is kept, and for how long: closed reviews, the git cache, and stores that an earlier version wrote.
+//! What is kept, and for how long: closed reviews, and the git cache.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{fs, time::Duration};
 
 use brake1_common::git::{CacheBound, Mirrors};
-use brake1_scheduler::{
-    config::Config,
-    rules::{Gate, Review},
-    store::{SqliteStore, Store, Table},
-};
 use brake1_testing::{Mode, Repo, World, wait_until};
-use jiff::{Timestamp, civil::date};
-use serde_json::{Value, json};
+use serde_json::json;
 
 on_servers!(closed_review_is_forgotten_in_time_and_its_totals_are_not);
-
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format-1");
 
 fn closed_review_is_forgotten_in_time_and_its_totals_are_not(mode: Mode) {
     let mut world = World::new(mode);
@@ -58,61 +50,6 @@ async fn cache_over_its_bound_loses_the_repository_longest_unused_but_none_in_us
     mirrors.holding(&repos[3].0, None, &[&repos[3].1]).await.unwrap();
     assert_eq!([&folders[0], &folders[1], &of_old, &folders[2]].map(|dir| dir.exists()), [true, false, false, true]);
     assert!(mirrors.holding(&repos[1].0, None, &[&repos[1].1]).await.unwrap().dir().exists());
-}
-
-/// A later version may add fields, and must keep all that were there.
-fn holds_all_of(now: &Value, then: &Value) -> bool {
-    match (now, then) {
-        (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| holds_all_of(now, then)))
-        }
-        (Value::Array(now), Value::Array(then)) => {
-            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds_all_of(now, then))
-        }
-        _ => now == then,
-    }
-}
-
-async fn sample_opens_whole(store: Arc<dyn Store>) {
-    let (day, mut reviews) = (date(2027, 1, 2), Vec::<Review>::new());
-    for table in [Table::OpenReviews, Table::ClosedReviews] {
-        for (id, bytes) in store.scan(table, None).await.unwrap().0 {
-            reviews.extend(store.review(&id.parse().unwrap()).await.unwrap());
-            assert!(holds_all_of(&json!(reviews.last()), &serde_json::from_slice::<Value>(&bytes).unwrap()["record"]));
-        }
-    }
-    let now: Timestamp = "2027-01-02T23:00:00Z".parse().unwrap();
-    let config =
-        Config::parse("", b"[pools.default]\nkind = 'claude-code'\n[[budgets]]\nusd = 100", "/".into()).unwrap();
-    let gate = Gate::new(config.settings, store.around(reviews, now).await.unwrap(), now);
-    let mut states: Vec<_> = gate.statuses(now).iter().map(|status| json!(status.state).to_string()).collect();
-    states.sort();
-    assert_eq!(states.join(" "), r#""closed" "escalated" "needs_author" "passed" "paused""#);
-    let jobs: u64 = store.accounts(day, day).await.unwrap()[0].lines.iter().map(|line| line.jobs).sum();
-    assert_eq!((jobs, gate.overview(now).budgets[0].spent_usd), (18, 0.0306));
-    let closed = store.closed_reviews(|_| true, 10).await.unwrap();
-    let mut escaped = 0;
-    store.summaries(day, day, |summary| escaped += summary.escaped.len()).await.unwrap();
-    assert_eq!((escaped, closed.len()), (1, 1));
-}
-
-#[tokio::test]
-async fn sqlite_store_of_format_1_opens_whole() {
-    let dir = tempfile::tempdir().unwrap();
-    fs::copy(Path::new(SAMPLES).join("brake1.db"), dir.path().join("copy")).unwrap();
-    sample_opens_whole(Arc::new(SqliteStore::open(&dir.path().join("copy")).unwrap())).await;
-}
-
-#[cfg(feature = "services")]
-#[tokio::test]
-async fn redis_store_of_format_1_opens_whole() {
-    let redis = brake1_testing::OwnService::start("redis", |dir| {
-        fs::copy(Path::new(SAMPLES).join("dump.rdb"), dir.join("dump.rdb")).unwrap();
-        "appendonly no".into()
-    });
-    let store =
-        brake1_scheduler::store::RedisStore::connect(&redis.env().1.into(), "brake1", Duration::from_secs(30)).await;
-    sample_opens_whole(Arc::new(store.unwrap())).await;
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ async fn keeps_the_contract(store: Arc<dyn Store>, reopened: Arc<dyn Store>) {
     store.commit(&many).await.unwrap();
     assert_eq!(all(&*reopened, Table::Notes).await.len(), many.len());
 
-    let newer = br#"{"version": 2, "record": {}}"#;
+    let newer = br#"{"version": 3, "record": {}}"#;
     store.commit(&[put(open, "newer", Some(newer))]).await.unwrap();
     assert!(reopened.review(&"newer".parse().unwrap()).await.unwrap_err().to_string().contains("newer brake1"));
 }

@@ -3,7 +3,16 @@
 
 mod fleet;
 mod review;
+mod store;
 
-fn sha(number: usize) -> brake1_common::ids::Sha {
+use brake1_common::ids::{ReviewId, Sha};
+use brake1_scheduler::{rules::Gate, view::Status};
+use jiff::Timestamp;
+
+fn sha(number: usize) -> Sha {
     format!("{number:040x}").parse().unwrap()
+}
+
+fn status(gate: &Gate, id: &ReviewId, now: Timestamp) -> Option<Status> {
+    Some(Status::of(gate.review(id)?, gate.shared(), now))
 }

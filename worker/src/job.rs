@@ -98,7 +98,7 @@ impl RunsJobs for Runner {
             .unwrap_or_else(|stop| Outcome { usage: Some(Usage::default()), ..stop.into() });
         let result = match &outcome.answer {
             Answer::Stopped(stop) => stop.cause.name(),
-            Answer::Axes(_) | Answer::Recurrences(_) => "answered",
+            Answer::Axes(_) | Answer::Recurrences(_) => "answered".into(),
         };
         tracing::info!("ended: {result}");
         metrics::counter!(JOBS_TOTAL, "pool" => grant.pool.to_string(), "result" => result).increment(1);

@@ -22,7 +22,7 @@ use tokio::{sync::mpsc, time::timeout};
 use crate::{
     ids::{PoolName, WorkerId},
     link::Receipt,
-    versioned,
+    versioned::MESSAGES,
 };
 
 /// A broker under a memory or disk alarm stops reading instead of refusing, so every wait on it needs an end.
@@ -223,7 +223,7 @@ impl Session {
 
     /// A message that cannot be read is set aside for the operator, as it is.
     async fn read<T: DeserializeOwned>(&self, delivery: &Delivery) -> anyhow::Result<Option<T>> {
-        let fault = match versioned::decode(&delivery.data) {
+        let fault = match MESSAGES.decode(&delivery.data) {
             Ok(message) => return Ok(Some(message)),
             Err(fault) => fault,
         };
@@ -243,7 +243,7 @@ impl Session {
 
 impl Message {
     fn new(queue: String, body: &impl Serialize, kept: Kept) -> Self {
-        Self { queue, body: versioned::encode(body), kept }
+        Self { queue, body: MESSAGES.encode(body), kept }
     }
 
     /// Items are sent in as few arrays as their size allows, since the broker's cost is by the message.

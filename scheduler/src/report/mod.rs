@@ -8,7 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
+use brake1_common::instrument::Decision;
 use jiff::{Timestamp, ToSpan as _, civil::Date};
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +18,13 @@ pub use self::{
     yields::{CapRow, EscalationRow, EscapeRow, ReviewRow, RoundRow, Spread, Yield},
 };
 use crate::{
-    budget::RepoPattern,
-    handle::Error,
-    rules::{Summary, day_of},
-    store::Store,
+    config::RepoPattern,
+    rules::{
+        money::day_of,
+        review::{History, Review, Round},
+    },
+    store::{RoundSummary, Store, Summary, records::Record},
+    view::words::review_name,
 };
 
 const DEFAULT_DAYS: i64 = 30;
@@ -32,7 +36,7 @@ const LONGEST_YEARS: i64 = 10;
 pub struct Query {
     /// The first day, in UTC. By default the period is 30 days long.
     pub since: Option<Date>,
-    /// The last day. By default, today.
+    /// The last day is today by default.
     pub until: Option<Date>,
     /// A repository, or a glob of them.
     pub repo: Option<String>,
@@ -51,35 +55,69 @@ pub struct Report {
     pub yields: Yield,
 }
 
+/// A query that has been found valid.
+pub struct Period<'a> {
+    query: &'a Query,
+    since: Date,
+    until: Date,
+    pattern: Option<RepoPattern>,
+}
+
 impl Query {
-    fn period(&self, today: Date) -> anyhow::Result<(Date, Date)> {
+    pub fn period(&self) -> anyhow::Result<Period<'_>> {
+        let today = day_of(Timestamp::now());
         let until = self.until.unwrap_or(today).min(today);
         let since = self.since.unwrap_or(until.saturating_sub((DEFAULT_DAYS - 1).days()));
         ensure!(since <= until, "the period starts on {since}, after its last day, {until}");
         let earliest = today.saturating_sub(LONGEST_YEARS.years());
         ensure!(since >= earliest, "a report reaches back {LONGEST_YEARS} years at most, to {earliest}");
-        Ok((since, until))
+        let pattern = self.repo.as_deref().map(RepoPattern::new).transpose().map_err(anyhow::Error::msg)?;
+        Ok(Period { query: self, since, until, pattern })
+    }
+}
+
+pub fn summary(review: &Review) -> Summary {
+    let History { rounds, jobs, findings, .. } = review.history();
+    let round = |&Round { number, outcome, .. }| {
+        let ruled =
+            |decision| findings.iter().filter(move |own| own.round == number && own.decision() == Some(decision));
+        RoundSummary {
+            outcome,
+            cost: jobs.iter().filter(|job| job.round == number).map(|job| job.cost()).sum(),
+            accepted: ruled(Decision::Accept).count() as u64,
+            accepted_from_one: ruled(Decision::Accept).filter(|own| own.merged.raised_by == 1).count() as u64,
+            rejected: ruled(Decision::Reject).count() as u64,
+        }
+    };
+    Summary {
+        id: review.id().clone(),
+        repo: review.subject().repo.as_str().into(),
+        name: review_name(review).into(),
+        opened_at: review.opened_at(),
+        active_at: review.active_at(),
+        inherits: review.inherits().cloned(),
+        rounds: rounds.iter().map(round).collect(),
+        escalations: review.escalations().log.iter().map(Record::of).collect(),
+        escaped: review.passes().escaped.iter().map(Record::of).collect(),
+        is_watched: review.passes().is_watched(),
     }
 }
 
 /// `open` are the reviews that have not come to rest, of which the store has no current summary.
-pub async fn report(store: &(dyn Store + 'static), open: Vec<Summary>, query: &Query) -> Result<Report, Error> {
-    let today = day_of(Timestamp::now());
-    let (since, until) = query.period(today).map_err(Error::Invalid)?;
-    let pattern =
-        query.repo.as_deref().map(RepoPattern::new).transpose().map_err(|why| Error::Invalid(anyhow!(why)))?;
-    // Each with the one copy of its name, if it is wanted.
+pub async fn report(store: &(dyn Store + 'static), open: Vec<Summary>, period: Period<'_>) -> anyhow::Result<Report> {
+    let Period { query, since, until, pattern } = period;
+    // A wanted repository keeps one copy of its name for all its summaries.
     let mut known = HashMap::<Arc<str>, Option<Arc<str>>>::new();
     let mut if_wanted = |repo: &Arc<str>| {
         let judge = || pattern.as_ref().is_none_or(|pattern| pattern.matches(repo)).then(|| repo.clone());
         known.entry(repo.clone()).or_insert_with(judge).clone()
     };
-    let mut accounts = store.accounts(since, until).await.map_err(Error::unavailable)?;
-    accounts.retain(|account| if_wanted(&account.page.repo).is_some());
+    let mut accounts = store.accounts(since, until).await?;
+    accounts.retain(|account| if_wanted(&account.key.repo).is_some());
     let mut summaries = Vec::new();
     let mut take =
         |summary: Summary| summaries.extend(if_wanted(&summary.repo).map(|repo| Summary { repo, ..summary }));
-    store.summaries(since, today, &mut take).await.map_err(Error::unavailable)?;
+    store.summaries(since, day_of(Timestamp::now()), &mut take).await?;
     open.into_iter().for_each(take);
     summaries.reverse();
     // An heir's rounds include those that it inherited.

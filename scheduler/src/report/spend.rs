@@ -6,21 +6,21 @@ use brake1_common::usage::{Money, Usage};
 use jiff::{ToSpan as _, civil::Date};
 use serde::{Deserialize, Serialize};
 
-use crate::rules::{Account, Bought, Line};
+use crate::rules::money::{Account, Bought, Line};
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Spending {
     pub total: Slice,
     /// Jobs whose usage is unknown, in whole or in part. It is in no figure here.
     pub unknown_jobs: u64,
-    /// What those hold against the budgets.
+    /// What those jobs hold against the budgets.
     pub held_usd: f64,
     pub verdicts_carried: u64,
     pub days: Vec<Slice>,
     pub repos: Vec<Slice>,
     pub pools: Vec<Slice>,
     pub outcomes: Vec<Slice>,
-    /// Empty unless it was asked for.
+    /// The ledger is empty unless it was asked for.
     pub ledger: Vec<LedgerRow>,
 }
 
@@ -35,7 +35,7 @@ pub struct Slice {
     pub usd: f64,
     /// The part of `usd` that stopped and cancelled jobs cost.
     pub no_verdict_usd: f64,
-    /// Against the same tokens with no prompt cache. Below zero where more was written to it than that was worth.
+    /// What the prompt cache saved. This is below zero where more was written to it than that was worth.
     pub cache_saved_usd: f64,
 }
 
@@ -94,19 +94,19 @@ impl Spending {
         let mut days: BTreeMap<_, _> = period.map(|day| (day, Sum::default())).collect();
         let (mut total, mut ledger) = (Sum::default(), Vec::new());
         let (mut repos, mut pools, mut outcomes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        for (page, line) in accounts.iter().flat_map(|account| account.lines.iter().map(|line| (&account.page, line))) {
+        for (key, line) in accounts.iter().flat_map(|account| account.lines.iter().map(|line| (&account.key, line))) {
             let heading = &line.heading;
             let sums: [&mut Sum; 5] = [
                 &mut total,
-                days.entry(page.day).or_default(),
-                repos.entry(&*page.repo).or_default(),
+                days.entry(key.day).or_default(),
+                repos.entry(&*key.repo).or_default(),
                 pools.entry((&heading.pool, &heading.model)).or_default(),
                 outcomes.entry(heading.outcome.name()).or_default(),
             ];
             sums.into_iter().for_each(|sum| sum.add(line));
             ledger.extend(with_ledger.then(|| LedgerRow {
-                day: page.day,
-                repo: page.repo.to_string(),
+                day: key.day,
+                repo: key.repo.to_string(),
                 pool: heading.pool.to_string(),
                 model: heading.model.clone(),
                 outcome: heading.outcome.name().to_owned(),

@@ -2,19 +2,22 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use brake1_common::usage::Money;
+use brake1_common::{text::name_of, usage::Money};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::rules::{Escalated, Escalation, Outcome, RoundSummary, Summary};
+use crate::{
+    rules::review::{EscalationCause, Outcome},
+    store::{RoundSummary, Summary, records::Escalated},
+};
 
 const CAPS_SHOWN: usize = 5;
 const DEAREST_SHOWN: usize = 5;
 
-/// Of the reviews that were active in the period, each taken whole.
+/// The yield is that of the reviews that were active in the period, each taken whole.
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Yield {
-    /// Those that had a round.
+    /// The number of reviews that had a round.
     pub reviews: usize,
     pub rounds_per_review: Spread,
     pub usd_per_review: Spread,
@@ -51,7 +54,7 @@ pub struct CapRow {
     pub max_rounds: usize,
     pub saved_rounds: usize,
     pub saved_usd: f64,
-    /// Of all that these reviews cost.
+    /// The share is of all that these reviews cost.
     pub saved_share: f64,
     pub missed_accepted: u64,
 }
@@ -80,14 +83,14 @@ pub struct EscapeRow {
     pub review: String,
     pub name: String,
     pub head: String,
-    /// False if it passed by a round cap or an override.
+    /// This is false if the review passed by a round cap or an override.
     pub reverified: bool,
     pub by: String,
     pub reason: String,
 }
 
 impl Spread {
-    /// By nearest rank, so each figure is one that occurred.
+    /// Percentiles are taken by nearest rank, so each figure is one that occurred.
     fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
         values.sort_unstable_by(f64::total_cmp);
@@ -113,11 +116,11 @@ fn beyond_cap(rounds: &[RoundSummary], cap: usize) -> impl Iterator<Item = &Roun
     })
 }
 
-fn escalation_row((cause, all): (Escalation, Vec<&Escalated>)) -> EscalationRow {
+fn escalation_row((cause, all): (EscalationCause, Vec<&Escalated>)) -> EscalationRow {
     let waits = || all.iter().filter_map(|one| Some(one.at.duration_until(one.answered_at?).as_secs_f64()));
     let spread = waits().next().map(|_| Spread::of(waits()));
     EscalationRow {
-        cause: serde_json::json!(cause).as_str().unwrap_or_default().to_owned(),
+        cause: name_of(cause),
         count: all.len(),
         unanswered: all.len() - waits().count(),
         median_answer_seconds: spread.as_ref().map(|spread| spread.median),

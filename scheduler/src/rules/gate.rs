@@ -1,59 +1,36 @@
-//! All open reviews and the pools that they share.
+//! All reviews in memory. Every change comes in through `apply`, and all that follows goes out through `poll`.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use brake1_common::{
     answer::Cause,
     ids::{JobId, PoolName, ReviewId, Sha},
-    usage::Money,
-    wire::{Claim, Reply, ToScheduler, ToWorker},
+    own_stop::OwnStop,
+    wire::{Reply, ToScheduler},
 };
 use jiff::Timestamp;
 
 use super::{
-    Settings,
-    admission::{Lanes, Place},
-    attempts::Step,
-    budgets::Funds,
-    claims::{Hearing, WaitingClaim},
-    escalations::Escalation,
-    job::Job,
-    ledger::{Account, Charge, Page},
-    looks::{Look, Sight},
-    moves::{Actor, Move, Refusal},
-    notices::Notice,
-    outage::Outage,
-    plan::{Position, Subject, Trial},
-    review::Review,
-    round::Outcome,
-    settle::Footprint,
+    money::{Account, AccountKey, Budgets},
+    pools::{Outage, Pools},
+    reads::{Position, Subject, Trial},
+    review::{Action, Actor, HumanOnly, Move, Notice, Reading, Refusal, Review, Shared},
 };
-use crate::budget::Window;
+use crate::config::{Role, Settings, Window};
 
 pub struct Gate {
-    pub(super) settings: Arc<Settings>,
-    pub(super) reviews: foldhash::HashMap<ReviewId, Box<Tracked>>,
-    pub(super) lanes: Lanes,
-    pub(super) funds: Funds,
-    pub(super) hearing: Hearing,
+    reviews: foldhash::HashMap<ReviewId, Box<Tracked>>,
+    shared: Shared,
     /// The open pull requests of each GitHub repository, by their heads.
-    pub(super) heads: HashMap<u64, BTreeSet<(Sha, ReviewId)>>,
+    heads: foldhash::HashMap<u64, BTreeSet<(Sha, ReviewId)>>,
     timers: BTreeSet<(Timestamp, ReviewId)>,
-    pub(super) changes: Changes,
+    reworded: BTreeSet<ReviewId>,
 }
 
-/// A review, with what is known of it that need not survive a restart.
-pub(super) struct Tracked {
-    pub review: Review,
-    pub sight: Sight,
-    pub claims: Vec<WaitingClaim>,
-    pub footprint: Footprint,
-    /// As `heads` has it.
-    pub head: Option<Sha>,
+/// A review, with its entries in `heads` and `timers`.
+struct Tracked {
+    review: Review,
+    head: Option<Sha>,
     timer: Option<Timestamp>,
 }
 
@@ -61,197 +38,335 @@ pub(super) struct Tracked {
 #[derive(Default)]
 pub struct Stored {
     pub outages: Vec<(PoolName, Outage)>,
-    /// From the first open day on.
+    /// The gate needs the accounts from the first open day on.
     pub accounts: Vec<Account>,
     pub reviews: Vec<Review>,
 }
 
-/// The reviews, outages and pages of the ledger are to be stored first, and the actions taken only then.
-#[derive(Default)]
+pub enum Command {
+    /// Opens a review, or continues it.
+    Open(Box<Opening>),
+    /// Takes in a review that had left memory.
+    Restore(Box<Review>),
+    /// Drops a review from memory if it is at rest. It must have been stored.
+    Release(ReviewId),
+    Read(ReviewId),
+    /// Ends the read that was under way.
+    TakeReading(ReviewId, Box<Reading>),
+    /// The sender has made sure that the forge was read since the move was asked for.
+    Move(ReviewId, Move, Actor),
+    Order(PoolName, PoolOrder, Actor),
+    Receive(ToScheduler),
+    NoteCi {
+        repo: u64,
+        head: Sha,
+    },
+    // A sweep has listed these open pull requests, and each review that disagrees with the list is read.
+    Reconcile {
+        repo: u64,
+        listed: Vec<Listed>,
+    },
+    // The workers ran in this very process before it ended, so none of their jobs can be running still.
+    InterruptRunningJobs,
+    // A restart is how a credential or a program gets mended, so it ends the pauses that waiting would not.
+    AssumePoolsMended,
+}
+
+/// A subject that has just been found at a position.
+pub struct Opening {
+    pub subject: Subject,
+    pub position: Position,
+    pub trial: Trial,
+    /// A new review inherits from this one, so that closing a pull request is no way out of its findings.
+    pub predecessor: Option<ReviewId>,
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(tag = "order", rename_all = "snake_case")]
+pub enum PoolOrder {
+    Pause { reason: Option<String> },
+    Resume,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub number: u64,
+    pub head: Sha,
+    pub updated_at: Timestamp,
+}
+
+/// The reviews, outages and accounts are to be stored first, and the actions taken only then.
 pub struct Changes {
     pub reviews: BTreeSet<ReviewId>,
     pub pools: BTreeSet<PoolName>,
-    pub pages: BTreeSet<Page>,
-    /// Reviews that are as they were, but wait for another reason or until another time.
+    pub accounts: BTreeSet<AccountKey>,
+    /// These reviews are as they were, but wait for another reason or until another time.
     pub reworded: BTreeSet<ReviewId>,
     pub actions: Vec<Action>,
 }
 
-#[derive(Debug)]
-pub enum Action {
-    Look(Box<Look>),
-    Publish { pool: PoolName, job: JobId },
-    Reply(ToWorker),
-    Tell(Notice),
-    Count(Count),
-}
-
-/// For the metrics and the log.
-#[derive(Debug)]
-pub enum Count {
-    Charge(Box<Charge>),
-    Stop(JobId, PoolName, Cause),
-    TurnedAway(PoolName, Cause),
-    Escalation(Escalation),
-    Job(PoolName, Duration),
-    Round { review: ReviewId, number: u32, outcome: Outcome, took: Duration },
+impl Command {
+    /// The reviews that must be in memory for this command, if they exist.
+    pub fn reviews(&self) -> Vec<ReviewId> {
+        match self {
+            Self::Open(opening) => {
+                [opening.subject.review_id()].into_iter().chain(opening.predecessor.clone()).collect()
+            }
+            Self::Read(id) | Self::Move(id, ..) => vec![id.clone()],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Gate {
-    pub fn new(settings: Settings, stored: Stored, now: Timestamp) -> Self {
-        let (reviews, lanes, hearing, heads, timers, changes) = Default::default();
-        let funds = Funds::new(&settings.budgets, stored.accounts, now);
-        let mut gate = Self { settings: Arc::new(settings), reviews, lanes, funds, hearing, heads, timers, changes };
-        for (pool, outage) in stored.outages {
-            gate.lanes.of(&pool).outage = Some(outage);
-        }
-        let ids: Vec<_> = stored.reviews.iter().map(|review| review.id.clone()).collect();
-        stored.reviews.into_iter().for_each(|review| gate.restore(review, now));
+    pub fn new(settings: Settings, Stored { outages, accounts, reviews }: Stored, now: Timestamp) -> Self {
+        let (pools, budgets) = (Pools::new(outages), Budgets::new(&settings.budgets, accounts, now));
+        let (is_passive, changed, actions, heads, timers, reworded) = Default::default();
+        let shared = Shared { settings, pools, budgets, is_passive, changed, actions };
+        let mut gate = Self { reviews: Default::default(), shared, heads, timers, reworded };
+        let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review, now)).collect();
         for id in ids {
-            // What they had reserved may be gone, so jobs that have not started ask again.
-            let is_unstarted = |review: &&Review| !review.has_running_jobs();
-            if gate.review(&id).filter(is_unstarted).is_some_and(|review| gate.funds.is_overdrawn(&review.subject.repo))
-            {
-                gate.change(&id, now, |review| review.cancel_jobs(now, |_| true));
-            }
+            gate.with(&id, |review, shared| review.yield_if_overdrawn(shared, now));
         }
         gate
     }
 
-    pub fn account(&self, page: &Page) -> Option<&Account> {
-        self.funds.ledger.get(page)
+    /// The gate of a command that has no worker.
+    pub fn passive(mut self) -> Self {
+        self.shared.is_passive = true;
+        self
     }
 
-    /// Sorted.
-    pub fn ids(&self) -> Vec<ReviewId> {
-        let mut ids: Vec<_> = self.reviews.keys().cloned().collect();
-        ids.sort_unstable();
-        ids
+    pub fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     pub fn review(&self, id: &ReviewId) -> Option<&Review> {
         self.reviews.get(id).map(|tracked| &tracked.review)
     }
 
-    /// Takes in a stored review.
-    pub fn restore(&mut self, mut review: Review, now: Timestamp) {
-        // Instruments are not stored, and the operator may have changed the pools.
-        review.replan |= review.jobs.iter().any(Job::is_live);
-        review.jobs.shrink_to_fit();
-        review.rounds.shrink_to_fit();
-        let id = review.id.clone();
-        let (sight, claims, footprint, head, timer) = Default::default();
-        let tracked = Tracked { review, sight, claims, footprint, head, timer };
-        self.reviews.insert(id.clone(), Box::new(tracked));
-        self.settle(&id, now);
+    pub fn reviews(&self) -> impl Iterator<Item = &Review> {
+        self.reviews.values().map(|tracked| &tracked.review)
     }
 
-    /// Drops a review from memory if it is at rest. It must have been stored.
-    pub fn release(&mut self, id: &ReviewId) -> bool {
-        let at_rest = self.reviews.get(id).is_some_and(|tracked| {
-            tracked.review.is_at_rest() && tracked.sight.is_idle() && tracked.footprint.reserved == Money(0)
+    /// The open reviews of one GitHub repository.
+    pub fn pulls_in(&self, repo: u64) -> impl Iterator<Item = &Review> {
+        self.heads.get(&repo).into_iter().flatten().filter_map(|(_, id)| self.review(id))
+    }
+
+    /// The open reviews of a head. All of them must pass, so the one that is furthest from that comes first.
+    pub fn sharing_head(&self, repo: u64, head: &Sha, now: Timestamp) -> Vec<&Review> {
+        let mut sharing: Vec<_> = self.pulls_in(repo).filter(|own| own.position().baseline.head == *head).collect();
+        sharing.sort_by_key(|own| {
+            (own.clearance(&own.state(&self.shared, now)), own.subject().pull.map(|pull| pull.number))
         });
-        let released = if at_rest { self.reviews.remove(id) } else { None };
-        if let Some(timer) = released.as_ref().and_then(|tracked| tracked.timer) {
-            self.timers.remove(&(timer, id.clone()));
+        sharing
+    }
+
+    pub fn apply(&mut self, command: Command, now: Timestamp) -> Result<(), Refusal> {
+        match command {
+            Command::Open(opening) => self.open(*opening, now),
+            Command::Restore(review) => drop(self.insert(*review, now)),
+            Command::Release(id) => self.release(&id),
+            Command::Read(id) => self.change(&id, now, Review::want_read)?,
+            Command::TakeReading(id, reading) => {
+                self.with(&id, |review, shared| review.take_reading(*reading, shared, now));
+                self.index_head(&id);
+            }
+            Command::Move(id, made, actor) => self.change(&id, now, |review| review.make(made, &actor, now))??,
+            Command::Order(pool, order, actor) => self.order(&pool, order, &actor, now)?,
+            Command::Receive(message) => self.receive(message, now),
+            Command::NoteCi { repo, head } => {
+                for id in ids(self.sharing_head(repo, &head, now)) {
+                    self.with(&id, |review, shared| review.note_ci(shared, now));
+                }
+            }
+            Command::Reconcile { repo, listed } => self.reconcile(repo, &listed, now)?,
+            Command::InterruptRunningJobs => {
+                self.stop(self.shared.pools.workers.heard.keys().cloned().collect(), &OwnStop::ProcessEnded, now);
+            }
+            Command::AssumePoolsMended => {
+                let Shared { settings, pools, .. } = &mut self.shared;
+                settings.pools.keys().for_each(|pool| pools.resume(pool, Cause::needs_the_operator, now));
+            }
         }
-        released.is_some()
-    }
-
-    /// Opens the review of a subject that has just been found at `position`, or continues it.
-    pub fn request(&mut self, subject: Subject, position: Position, trial: Trial, now: Timestamp) -> ReviewId {
-        let id = subject.review_id();
-        if !self.reviews.contains_key(&id) {
-            self.restore(Review::new(id.clone(), subject.clone(), position.clone(), now), now);
+        for job in self.shared.pools.newly_stalled(&self.shared.settings, now) {
+            if job.starts_afresh {
+                self.reworded.insert(job.id.review);
+            } else {
+                // The job's round may have its floor, and then it stops waiting.
+                self.with(&job.id.review, |review, shared| review.update(shared, now));
+            }
         }
-        self.change(&id, now, |review| review.request(subject, &position.baseline.head, trial));
-        self.want_look(&id, now);
-        id
+        Ok(())
     }
 
-    /// The caller has made sure that the forge was read since the move was asked for.
-    pub fn make(&mut self, id: &ReviewId, made: Move, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
-        let result = self.change(id, now, |review| review.make(made, actor, now));
-        result.unwrap_or_else(|| Err(Refusal::NotNow(format!("there is no review {id}"))))
-    }
-
-    pub fn receive(&mut self, message: ToScheduler, now: Timestamp) {
-        match message {
-            ToScheduler::Claim { claim, pool } => self.claim(claim, pool, now),
-            ToScheduler::Heartbeat(heartbeat) => self.heartbeat(heartbeat, now),
-            ToScheduler::Report(report) => self.report(report, now),
-            ToScheduler::Echo { sent_at } => self.echo(sent_at, now),
-        }
-    }
-
-    /// All that has to happen because of the events so far, or because of the time.
+    /// All that has to happen because of the commands so far, or because of the time.
     pub fn poll(&mut self, now: Timestamp) -> Changes {
         let due: Vec<_> = self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| id.clone()).collect();
         for id in due {
-            self.refuse_overdue_claims(&id, now);
-            self.settle(&id, now);
+            self.with(&id, |review, shared| {
+                review.refuse_overdue_claims(shared, now);
+                review.update(shared, now);
+            });
         }
-        self.hand_out_funds(now);
-        let admitted = self.lanes.admit(&self.settings, now);
-        self.changes.actions.extend(admitted.into_iter().map(|(pool, job)| Action::Publish { pool, job }));
-        for id in self.changes.reviews.clone() {
-            self.plan_ahead(&id, now);
+        if !self.shared.is_passive {
+            self.hand_out_money(now);
+            let admitted = self.shared.pools.admit(&self.shared.settings, now);
+            self.shared.actions.extend(admitted.into_iter().map(|(pool, job)| Action::Publish { pool, job }));
         }
-        std::mem::take(&mut self.changes)
+        let reviews = std::mem::take(&mut self.shared.changed);
+        for id in &reviews {
+            let Some(tracked) = self.reviews.get_mut(id) else { continue };
+            let timer = tracked.review.plan_ahead(&mut self.shared, now);
+            if timer != tracked.timer {
+                std::mem::replace(&mut tracked.timer, timer).map(|old| self.timers.remove(&(old, id.clone())));
+                self.timers.extend(timer.map(|at| (at, id.clone())));
+            }
+        }
+        Changes {
+            reviews,
+            pools: std::mem::take(&mut self.shared.pools.changed),
+            accounts: std::mem::take(&mut self.shared.budgets.changed),
+            reworded: std::mem::take(&mut self.reworded),
+            actions: std::mem::take(&mut self.shared.actions),
+        }
     }
 
-    /// When `poll` next has something to do without an event.
+    /// When `poll` next has something to do without a command.
     pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
-        let midnight = self.funds.waiters().next().map(|_| Window::Day.end(self.funds.today));
-        let timer = self.timers.first().map(|(at, _)| *at);
-        [self.lanes.next_deadline(self.settings.lease, now), midnight, timer].into_iter().flatten().min()
-    }
-
-    pub(super) fn reply(&mut self, claim: Claim, reply: Reply) {
-        self.changes.actions.push(Action::Reply(ToWorker { claim, reply }));
-    }
-
-    /// An event that any look begun before it cannot know of.
-    pub(super) fn change<T>(
-        &mut self,
-        id: &ReviewId,
-        now: Timestamp,
-        edit: impl FnOnce(&mut Review) -> T,
-    ) -> Option<T> {
-        let tracked = self.reviews.get_mut(id)?;
-        tracked.sight.outdate();
-        let result = edit(&mut tracked.review);
-        self.settle(id, now);
-        Some(result)
-    }
-
-    /// Asks for a look if one is due, and sets the timer for whatever comes next.
-    fn plan_ahead(&mut self, id: &ReviewId, now: Timestamp) {
-        let Some(tracked) = self.reviews.get_mut(id) else { return };
-        if tracked.look_due(&self.settings).is_some_and(|due| due <= now) {
-            self.changes.actions.push(Action::Look(Box::new(tracked.begin_look(&self.settings, now))));
-        }
-        let is_admitted = |(job, _, place): &(JobId, PoolName, Place)| {
-            matches!(place, Place::Running(_)) || self.lanes.queued_on(job).is_some()
-        };
-        if !tracked.footprint.places.iter().any(is_admitted) {
-            // A long outage would otherwise keep the diff and context of every waiting review in memory.
-            tracked.sight.plan = None;
-        }
-        let check_due = match tracked.review.check_step(&self.settings) {
-            Some(Step::RetryAt(at)) if tracked.review.unfunded.is_none() => Some(at),
-            _ => None,
-        };
-        let timer = tracked
-            .look_due(&self.settings)
+        let Shared { settings, pools, budgets, .. } = &self.shared;
+        let midnight = budgets.waiters().next().map(|_| Window::Day.end(budgets.today()));
+        [pools.next_deadline(settings.lease, now), midnight, self.timers.first().map(|(at, _)| *at)]
             .into_iter()
-            .chain(check_due)
-            .chain(tracked.claims.first().map(|waiting| waiting.until))
-            .chain(tracked.footprint.settles_at)
-            .min();
-        if let Some(old) = std::mem::replace(&mut tracked.timer, timer) {
-            self.timers.remove(&(old, id.clone()));
-        }
-        self.timers.extend(timer.map(|at| (at, id.clone())));
+            .flatten()
+            .min()
     }
+
+    fn with<T>(&mut self, id: &ReviewId, act: impl FnOnce(&mut Review, &mut Shared) -> T) -> Option<T> {
+        Some(act(&mut self.reviews.get_mut(id)?.review, &mut self.shared))
+    }
+
+    fn change<T>(&mut self, id: &ReviewId, now: Timestamp, edit: impl FnOnce(&mut Review) -> T) -> Result<T, Refusal> {
+        let review = &mut self.reviews.get_mut(id).ok_or_else(|| Refusal::NoSuchReview(id.clone()))?.review;
+        let result = edit(review);
+        review.update(&mut self.shared, now);
+        Ok(result)
+    }
+
+    fn open(&mut self, Opening { subject, position, trial, predecessor }: Opening, now: Timestamp) {
+        let id = subject.review_id();
+        if self.review(&id).is_none() {
+            let review = match predecessor.and_then(|predecessor| self.review(&predecessor)) {
+                Some(predecessor) => predecessor.heir(subject.clone(), position.clone(), now),
+                None => Review::new(subject.clone(), position.clone(), now),
+            };
+            self.insert(review, now);
+        }
+        self.change(&id, now, |review| review.request(subject, &position, trial)).ok();
+    }
+
+    fn insert(&mut self, mut review: Review, now: Timestamp) -> ReviewId {
+        let id = review.id().clone();
+        review.wake(&mut self.shared, now);
+        self.reviews.insert(id.clone(), Box::new(Tracked { review, head: None, timer: None }));
+        self.index_head(&id);
+        id
+    }
+
+    fn release(&mut self, id: &ReviewId) {
+        if self.review(id).is_some_and(Review::may_leave_memory)
+            && let Some(timer) = self.reviews.remove(id).and_then(|tracked| tracked.timer)
+        {
+            self.timers.remove(&(timer, id.clone()));
+        }
+    }
+
+    fn index_head(&mut self, id: &ReviewId) {
+        let Some(Tracked { review, head, .. }) = self.reviews.get_mut(id).map(AsMut::as_mut) else { return };
+        let current = Some(&review.position().baseline.head).filter(|_| !review.is_closed());
+        let Some(pull) = review.subject().pull.filter(|_| head.as_ref() != current) else { return };
+        let heads = self.heads.entry(pull.repo).or_default();
+        if let Some(left) = std::mem::replace(head, current.cloned()) {
+            heads.remove(&(left.clone(), id.clone()));
+            // The check on the head that was left no longer depends on this review.
+            self.shared.changed.extend(heads.iter().filter(|(own, _)| *own == left).map(|(_, other)| other.clone()));
+        }
+        heads.extend(current.map(|head| (head.clone(), id.clone())));
+    }
+
+    fn reconcile(&mut self, repo: u64, listed: &[Listed], now: Timestamp) -> Result<(), Refusal> {
+        let listed: BTreeMap<_, _> = listed.iter().map(|pull| (pull.number, pull)).collect();
+        let disagrees = |review: &&Review| {
+            let known = (&review.position().baseline.head, review.conversation().bookmark.activity);
+            let listed = review.subject().pull.and_then(|pull| listed.get(&pull.number));
+            listed.is_none_or(|listed| known != (&listed.head, Some(listed.updated_at)))
+        };
+        ids(self.pulls_in(repo).filter(disagrees)).iter().try_for_each(|id| self.change(id, now, Review::want_read))
+    }
+
+    fn order(&mut self, pool: &PoolName, order: PoolOrder, by: &Actor, now: Timestamp) -> Result<(), Refusal> {
+        let Shared { settings, pools, .. } = &mut self.shared;
+        match order {
+            PoolOrder::Pause { .. } if by.role < Role::Human => return Err(Refusal::NeedsHuman(HumanOnly::Pause)),
+            PoolOrder::Resume if by.role < Role::Human => return Err(Refusal::NeedsHuman(HumanOnly::Resume)),
+            _ if !settings.pools.contains_key(pool) => {
+                return Err(Refusal::NoSuchPool {
+                    pool: pool.clone(),
+                    known: settings.pools.keys().cloned().collect(),
+                });
+            }
+            PoolOrder::Pause { reason } => pools.pause(pool, OwnStop::Paused { by: &by.name, reason }.into(), now),
+            PoolOrder::Resume => pools.resume(pool, |_| true, now),
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, message: ToScheduler, now: Timestamp) {
+        match message {
+            ToScheduler::Claim { claim, pool } => match self.reviews.get_mut(&claim.job.review) {
+                Some(tracked) => tracked.review.claim(claim, pool, &mut self.shared, now),
+                None => self.shared.reply(claim, Reply::Refuse),
+            },
+            ToScheduler::Heartbeat(heartbeat) => {
+                self.shared.pools.workers.hear(&heartbeat, now);
+                for job in heartbeat.jobs {
+                    if self.with(&job.claim.job.review, |review, shared| review.progress(&job, shared, now))
+                        != Some(true)
+                    {
+                        self.shared.reply(job.claim, Reply::Cancel);
+                    }
+                }
+            }
+            ToScheduler::Report(report) => {
+                self.shared.reply(report.claim.clone(), Reply::Stored);
+                self.with(&report.claim.job.review.clone(), |review, shared| review.report(report, shared, now));
+            }
+            ToScheduler::Echo { sent_at } => {
+                let silent = self.shared.pools.workers.echo(sent_at, self.shared.settings.lease, now);
+                self.stop(silent, &OwnStop::WorkerSilent, now);
+            }
+        }
+    }
+
+    fn stop(&mut self, jobs: Vec<JobId>, why: &OwnStop, now: Timestamp) {
+        for job in jobs {
+            self.with(&job.review, |review, shared| review.stop(&job, why.clone().into(), shared, now));
+        }
+    }
+
+    fn hand_out_money(&mut self, now: Timestamp) {
+        self.shared.budgets.turn_day(now);
+        while let Some(waiter) = self.shared.budgets.next_turn() {
+            self.change(&waiter.review, now, |review| review.set_aside(waiter.need)).ok();
+        }
+        for balance in std::mem::take(&mut self.shared.budgets.newly_spent) {
+            self.reworded.extend(self.shared.budgets.waiters().map(|waiter| waiter.review.clone()));
+            self.shared.tell(Notice::SpentBudget { renewed_at: self.shared.budgets.renewed_at(&balance), balance });
+        }
+    }
+}
+
+fn ids<'a>(reviews: impl IntoIterator<Item = &'a Review>) -> Vec<ReviewId> {
+    reviews.into_iter().map(|review| review.id().clone()).collect()
 }

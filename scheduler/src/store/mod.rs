@@ -1,27 +1,33 @@
 //! Versioned records, written atomically in batches. No rule lives here.
 
-mod records;
+mod format_1;
+pub mod records;
 mod redis;
+mod reviews;
 mod sqlite;
+mod summary;
+mod tables;
 
 use std::borrow::Cow;
 
 use async_trait::async_trait;
 use jiff::civil::Date;
 
-pub use self::{records::Closing, redis::RedisStore, sqlite::SqliteStore};
+pub use self::{redis::RedisStore, reviews::*, sqlite::SqliteStore, summary::*};
 
 /// About how many records one scan returns.
 const PAGE: usize = 1_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
     OpenReviews,
-    /// Kept apart so that a scheduler need not load them to start.
+    /// Reviews at rest are kept apart, so that a scheduler need not load them to start.
     ClosedReviews,
+    /// Each round, job, finding and move of a review is a record here, whether the review is open or closed.
+    History,
     Closings,
     Outages,
-    /// One record for each day and repository. These and the summaries are kept for good.
+    /// The ledger has one record for each day and repository. It and the summaries are kept for good.
     Ledger(Month),
     Summaries(Month),
     /// What the operator is still to be told.
@@ -32,7 +38,7 @@ pub enum Table {
     Notes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Month(i16, i8);
 
 impl Month {
@@ -46,6 +52,7 @@ impl Table {
         match self {
             Self::OpenReviews => "open_reviews".into(),
             Self::ClosedReviews => "closed_reviews".into(),
+            Self::History => "history".into(),
             Self::Closings => "closings".into(),
             Self::Outages => "outages".into(),
             Self::Ledger(Month(year, month)) => format!("ledger:{year}-{month:02}").into(),
@@ -75,12 +82,12 @@ pub struct Fenced;
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// One answer for each of `keys`, of which there must be some.
+    /// Reads `keys`, of which there must be some, as they all stand at one moment.
     async fn get(&self, table: Table, keys: &[&str]) -> anyhow::Result<Vec<Option<Vec<u8>>>>;
 
-    /// From the start, or from an earlier scan's cursor. A record that is there throughout comes at least once.
+    /// Reads from the start, or from an earlier scan's cursor. A record that is there throughout comes at least once.
     async fn scan(&self, table: Table, cursor: Option<String>) -> anyhow::Result<Scanned>;
 
-    /// All of the writes or none, and on disk before it returns. Even with none, it fails if this writer is fenced.
+    /// Stores all of the writes or none, on disk, before it returns. Even with none, it fails if this writer is fenced.
     async fn commit(&self, writes: &[Write]) -> anyhow::Result<()>;
 }

@@ -1,172 +1,197 @@
-//! The records of the gate: which table each goes in, and its versioned form.
+//! The stored form of the rules' types, in the current format.
+//!
+//! Each record mirrors the type of its name. A change to that type fails to compile here, and then the record can keep
+//! its form, by `rename`, `default` or a conversion of its own, or change together with the format and its migration.
 
-use anyhow::anyhow;
-use brake1_common::{
-    ids::{PoolName, ReviewId},
-    versioned,
-};
-use jiff::{Timestamp, ToSpan as _, civil::Date};
+use std::{convert::identity, sync::Arc};
+
+use brake1_common::{answer::*, ids::*, instrument::*, usage::*, wire::Claim};
+use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Month, Store, Table, Write};
-use crate::rules::{Account, Changes, Gate, Outage, Review, Stored, Summary, day_of, first_open_day};
+use crate::{
+    config::{self, Role, Window},
+    rules::{
+        money, pools,
+        reads::{self, Confidence, Skip},
+        review::{self, EscalationCause, MoveKind, Outcome, RecordedMove},
+    },
+};
 
-/// Enough of a closed review to choose it without reading it.
-#[derive(Serialize, Deserialize)]
-pub struct Closing {
-    pub at: Timestamp,
-    pub is_watched: bool,
+pub trait Record: Serialize + DeserializeOwned {
+    type Value;
+
+    fn of(value: &Self::Value) -> Self;
+    fn value(self) -> Self::Value;
 }
 
-fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> anyhow::Result<T> {
-    versioned::decode(bytes).map_err(|fault| anyhow!("the stored record {key} {fault}"))
-}
+macro_rules! record {
+    ($record:ty => $value:ty $(where $item:ident)?, $of:expr, $back:expr) => {
+        impl$(<$item: Record>)? Record for $record {
+            type Value = $value;
 
-impl Write {
-    pub(crate) fn put(table: Table, key: &str, record: &impl Serialize) -> Self {
-        Self { table, key: key.to_owned(), value: Some(versioned::encode(record)) }
-    }
-
-    pub(crate) fn delete(table: Table, key: &str) -> Self {
-        Self { table, key: key.to_owned(), value: None }
-    }
-
-    /// The review's own record, in the table that it belongs in.
-    pub fn review(review: &Review) -> Self {
-        let table = if review.is_at_rest() { Table::ClosedReviews } else { Table::OpenReviews };
-        Self::put(table, review.id().as_str(), review)
-    }
-
-    /// What goes with that record if the review is at rest, or was when it was last stored.
-    pub fn beside_review(review: &Review, now: Timestamp) -> Vec<Self> {
-        let key = review.id().as_str();
-        if !review.is_at_rest() {
-            return Self::forget_closed(key).into();
-        }
-        let summary = review.summary();
-        vec![
-            Self::delete(Table::OpenReviews, key),
-            Self::put(Table::Closings, key, &Closing { at: now, is_watched: summary.is_watched }),
-            Self::put(Table::Summaries(Month::of(day_of(summary.active_at))), key, &summary),
-        ]
-    }
-
-    pub(crate) fn forget_closed(key: &str) -> [Self; 2] {
-        [Table::ClosedReviews, Table::Closings].map(|table| Self::delete(table, key))
-    }
-
-    /// The outages and the pages of the ledger that have changed.
-    pub fn shared(gate: &Gate, changes: &Changes) -> Vec<Self> {
-        let outage = |pool: &PoolName| match gate.outage(pool) {
-            Some(outage) => Self::put(Table::Outages, pool.as_str(), outage),
-            None => Self::delete(Table::Outages, pool.as_str()),
-        };
-        let accounts = changes.pages.iter().filter_map(|page| gate.account(page));
-        changes.pools.iter().map(outage).chain(accounts.map(Self::account)).collect()
-    }
-
-    pub fn account(account: &Account) -> Self {
-        let page = &account.page;
-        Self::put(Table::Ledger(Month::of(page.day)), &format!("{} {}", page.day, page.repo), account)
-    }
-}
-
-impl dyn Store {
-    pub(crate) async fn record<T: DeserializeOwned>(&self, table: Table, key: &str) -> anyhow::Result<Option<T>> {
-        self.each_of(table, &[key]).await?.pop().flatten().transpose()
-    }
-
-    /// In one request. A record that cannot be read spoils no other.
-    pub(crate) async fn each_of<T: DeserializeOwned>(
-        &self,
-        table: Table,
-        keys: &[&str],
-    ) -> anyhow::Result<Vec<Option<anyhow::Result<T>>>> {
-        let found = if keys.is_empty() { Vec::new() } else { self.get(table, keys).await? };
-        Ok(keys.iter().zip(found).map(|(key, bytes)| Some(decode(key, &bytes?))).collect())
-    }
-
-    /// Read a page at a time, so that neither the store nor this process holds a whole table as bytes.
-    pub(crate) async fn for_each<T: DeserializeOwned>(
-        &self,
-        table: Table,
-        mut take: impl FnMut(String, T) + Send,
-    ) -> anyhow::Result<()> {
-        let (mut cursor, mut seen) = (None, std::collections::HashSet::new());
-        loop {
-            let (page, next) = self.scan(table, cursor).await?;
-            for (key, bytes) in page.into_iter().filter(|(key, _)| seen.insert(key.clone())) {
-                let record = decode(&key, &bytes)?;
-                take(key, record);
+            fn of(value: &$value) -> Self {
+                identity::<fn(&$value) -> Self>($of)(value)
             }
-            let Some(next) = next else { return Ok(()) };
-            cursor = Some(next);
+
+            fn value(self) -> $value {
+                identity::<fn(Self) -> $value>($back)(self)
+            }
         }
-    }
-
-    pub(crate) async fn records<T: DeserializeOwned + Send>(&self, table: Table) -> anyhow::Result<Vec<(String, T)>> {
-        let mut records = Vec::new();
-        self.for_each(table, |key, record| records.push((key, record))).await?;
-        Ok(records)
-    }
-
-    async fn values<T: DeserializeOwned + Send>(&self, tables: Vec<Table>) -> anyhow::Result<Vec<T>> {
-        let mut values = Vec::new();
-        for table in tables {
-            self.for_each(table, |_, record| values.push(record)).await?;
-        }
-        Ok(values)
-    }
-
-    pub async fn review(&self, id: &ReviewId) -> anyhow::Result<Option<Review>> {
-        match self.record(Table::OpenReviews, id.as_str()).await? {
-            None => self.record(Table::ClosedReviews, id.as_str()).await,
-            open => Ok(open),
-        }
-    }
-
-    pub async fn open_reviews(&self) -> anyhow::Result<Vec<Review>> {
-        self.values(vec![Table::OpenReviews]).await
-    }
-
-    /// The latest `most` of those that are wanted.
-    pub async fn closed_reviews(&self, wanted: fn(&Closing) -> bool, most: usize) -> anyhow::Result<Vec<Review>> {
-        let mut closings = self.records::<Closing>(Table::Closings).await?;
-        closings.retain(|(_, closing)| wanted(closing));
-        closings.sort_unstable_by_key(|(_, closing)| std::cmp::Reverse(closing.at));
-        let ids: Vec<_> = closings.iter().take(most).map(|(id, _)| id.as_str()).collect();
-        self.each_of(Table::ClosedReviews, &ids).await?.into_iter().flatten().collect()
-    }
-
-    pub async fn accounts(&self, since: Date, until: Date) -> anyhow::Result<Vec<Account>> {
-        let mut accounts: Vec<Account> = self.values(months(since, until).map(Table::Ledger).collect()).await?;
-        accounts.retain(|account| (since..=until).contains(&account.page.day));
-        Ok(accounts)
-    }
-
-    /// Of the reviews that came to rest after activity since that day. The last for each id is the one that holds.
-    pub async fn summaries(
-        &self,
-        since: Date,
-        today: Date,
-        mut take: impl FnMut(Summary) + Send,
-    ) -> anyhow::Result<()> {
-        for month in months(since, today) {
-            self.for_each(Table::Summaries(month), |_, summary| take(summary)).await?;
-        }
-        Ok(())
-    }
-
-    /// All that a gate needs around these reviews.
-    pub async fn around(&self, reviews: Vec<Review>, now: Timestamp) -> anyhow::Result<Stored> {
-        let outages = self.records::<Outage>(Table::Outages).await?.into_iter();
-        let outages = outages.map(|(pool, outage)| Ok((pool.parse()?, outage))).collect::<anyhow::Result<_>>()?;
-        // The last scheduler's clock may have been just past a midnight that this one has not reached.
-        let accounts = self.accounts(first_open_day(day_of(now)), day_of(now).saturating_add(1.day())).await?;
-        Ok(Stored { outages, accounts, reviews })
-    }
+    };
 }
 
-fn months(since: Date, until: Date) -> impl Iterator<Item = Month> {
-    since.first_of_month().series(1.month()).take_while(move |day| *day <= until).map(Month::of)
+macro_rules! as_they_are {
+    ($($type:ty)*) => { $(record!($type => Self, Clone::clone, identity);)* };
+}
+
+macro_rules! structs {
+    ($module:ident: $($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* })*) => {$(
+        #[derive(Serialize, Deserialize)]
+        pub struct $name { $($(#[$attribute])* pub $field: $type),* }
+
+        record!($name => $module::$name,
+            |value| Self { $($field: Record::of(&value.$field)),* },
+            |record| $module::$name { $($field: record.$field.value()),* });
+    )*};
+}
+
+macro_rules! enums {
+    ($module:ident: $($name:ident {$(
+        $(#[$attribute:meta])* $variant:ident $(($only:ident: $inner:ty))? $({ $($field:ident: $type:ty),* })?
+    ),*})*) => {$(
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name { $($(#[$attribute])* $variant $(($inner))? $({ $($field: $type),* })?),* }
+
+        record!($name => $module::$name,
+            |value| match value {$(
+                $module::$name::$variant $(($only))? $({ $($field),* })? =>
+                    Self::$variant $((Record::of($only)))? $({ $($field: Record::of($field)),* })?
+            ),*},
+            |record| match record {$(
+                Self::$variant $(($only))? $({ $($field),* })? =>
+                    $module::$name::$variant $(($only.value()))? $({ $($field: $field.value()),* })?
+            ),*});
+    )*};
+}
+
+record!(Vec<R> => Vec<R::Value> where R, |all| all.iter().map(R::of).collect(), |all| all.into_iter().map(R::value).collect());
+record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |one| one.map(R::value));
+
+// The JSON of these is fixed already, by the messages or by the API.
+as_they_are! {
+    bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName AxisId FindingId JobId Money Usage
+    Price Baseline Claim Stop Cause AxisAnswer Raised Finding Ruling Role Window Confidence Skip EscalationCause
+    MoveKind Outcome RecordedMove
+}
+
+structs! { reads:
+    Subject { repo: String, branch: String, target: String, pull: Option<PullId> }
+    PullId { repo: u64, number: u64 }
+    Position { baseline: Baseline, tree: Sha, tip: Sha, pull: Option<Pull> }
+    Pull {
+        repo_name: String, url: String, target: String, source: String, author: String, may_write: bool, draft: bool,
+        description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool, activity: Option<Timestamp>
+    }
+    Contents { tree: Sha, description: Option<Digest> }
+    Intent { of: Contents, text: String }
+    Bookmark { last_comment: u64, written_at: Option<Timestamp>, activity: Option<Timestamp> }
+    Trial { policy: Option<Digest>, no_apply: bool }
+    Terms {
+        pool: PoolName, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
+        required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>
+    }
+    RefusedApply { rules: Vec<String>, by_operator: bool }
+    Audit { evaluators: usize, panels: Vec<Panel> }
+    Panel { instrument: Digest, axes: Vec<AxisId>, gates: bool }
+}
+
+structs! { review:
+    Saved {
+        id: ReviewId, subject: Subject, opened_at: Timestamp, inherits: Option<ReviewId>, position: Position,
+        is_closed: bool, standing: Option<Standing>, escalations: Escalations, planning: Planning, readiness: Readiness,
+        passes: Passes, funding: Funding, recurrence_check: Option<RecurrenceCheck>, conversation: Conversation
+    }
+    Escalations { open: Vec<Escalation>, log: Vec<Escalated> }
+    Escalated { cause: EscalationCause, at: Timestamp, answered_at: Option<Timestamp>, was_distinct: bool }
+    Planning { trial: Trial, is_due: bool, terms_are_old: bool }
+    Readiness { approved: Option<Sha>, ci_since: Option<Timestamp> }
+    Passes { has_passed: bool, capped_from: usize, last: Option<Passed>, is_merged: bool, escaped: Vec<Escape> }
+    Passed { by: Pass, head: Sha, confidence: Confidence }
+    Escape { time: Timestamp, reason: String, by: String, head: Sha, reverified: bool }
+    Funding { wait: Option<FundingWait>, ceiling_from: Money }
+    RecurrenceCheck { round: u32, findings: Vec<FindingId>, settled: Vec<FindingId>, attempts: Attempts }
+    Attempts { current: u32, allowed: u32 }
+    Conversation { bookmark: Bookmark, baseline: Option<Baseline>, replies: Vec<CommentReply> }
+    CommentReply { comment: u64, to: String, role: Role, refusals: Vec<Refusal> }
+    Round {
+        number: u32, baseline: Baseline, #[serde(rename = "draft")] contents: Contents, opened_at: Timestamp,
+        ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts, outcome: Outcome
+    }
+    Job {
+        round: u32, attempt: u32, task: Task, pool: PoolName, allowance: Allowance, state: JobState, refusals: u32,
+        singled_out: u32, turned_away_at: Option<Timestamp>, is_carried: bool
+    }
+    Run {
+        claim: Claim, started_at: Timestamp, model: String, price: Price, usage: Option<Usage>, uncounted: Money,
+        reported: bool, leads: bool, booked: Booked
+    }
+    KeptFinding {
+        id: FindingId, round: u32, merged: Merged, #[serde(rename = "checked")] is_shown: bool,
+        repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(rename = "waived")] is_waived: bool
+    }
+    Merged { axis: String, raised: Vec<Raised>, raised_by: usize }
+    Ruled { ruling: Ruling, role: Role, after_round: usize, #[serde(rename = "draft")] contents: Contents }
+}
+
+enums! { review:
+    Standing { Passed(pass: Pass), Skipped(skip: Skip), AwaitingApproval(of: RefusedApply), Unready(why: Unready) }
+    Pass { Clean { round: u32 }, CapSpent, Override }
+    Unready { Unapproved, #[serde(untagged)] Ci(wait: CiWait) }
+    CiWait {
+        Draft, CiFailed(checks: Vec<String>), CiRunning { checks: Vec<String>, deadline: Timestamp },
+        CiSettling { until: Timestamp }
+    }
+    Escalation {
+        Recurrence(ids: Vec<FindingId>), RoundFellShort, CheckFellShort,
+        CiOverdue { since: Timestamp, checks: Vec<String> }, ReviewCeiling(ceiling: Money),
+        RoundTooDear { need: Money, budget: BudgetName }, StandingRejections(ids: Vec<FindingId>)
+    }
+    FundingWait { Budget { need: Money, finishes_work: bool }, Reports }
+    Task { Evaluate { slot: u32, panel: Panel }, Recurrence { findings: Vec<FindingId>, settled: Vec<FindingId> } }
+    JobState { Waiting { since: Timestamp }, Running(run: Run), Ended { at: Timestamp, end: End, run: Option<Run> } }
+    End { Verdict(axes: Vec<AxisAnswer>), Stopped(stop: Stop), Cancelled }
+    Booked { Nothing, As { day: Date, usage: Usage, held: Option<Money>, is_carried: bool }, Elsewhere }
+    Refusal {
+        Viewer, NeedsHuman(what: HumanOnly), NoSuchReview(id: ReviewId), NoSuchFinding(id: FindingId),
+        NoSuchPool { pool: PoolName, known: Vec<PoolName> }, Malformed(why: String), NoFindingNamed,
+        NeedsReason(kind: MoveKind), ReasonTooLong, Closed, HeadHasMoved(head: Sha), HeadMayHaveMoved(head: Sha),
+        AlreadyRuled(id: FindingId), Waived(id: FindingId), RejectionIsFinal(id: FindingId),
+        AcceptedEarlier(id: FindingId), NoRepeat(id: FindingId), NothingToAccept, NothingToRetry, NothingToApprove,
+        ApplyForbidden, AlreadyPassed, NeverPassed
+    }
+    HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
+}
+
+structs! { money:
+    Allowance { usd: Money, is_free: bool }
+    Account {
+        #[serde(rename = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64, carried: u64,
+        told: Vec<BudgetName>
+    }
+    AccountKey { day: Date, repo: Arc<str> }
+    Line { heading: Heading, jobs: u64, usage: Usage, cost: Money, uncached_cost: Money }
+    Heading { pool: PoolName, model: String, outcome: Bought, round: u32 }
+}
+
+enums! { money: Bought { Verdict, Stopped, Cancelled } }
+
+structs! { config: BudgetName { limit: Money, window: Window, repos: Option<String> } }
+
+structs! { pools:
+    Outage {
+        stop: Stop, until: Timestamp, strikes: u32, width: usize, is_slight: bool, last_probe: Option<JobId>,
+        told: Option<Cause>
+    }
 }

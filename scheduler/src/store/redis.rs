@@ -19,6 +19,8 @@ use tokio::sync::Mutex;
 use super::{Fenced, PAGE, Scanned, Store, Table, Write};
 
 const DEADLINE: Duration = Duration::from_secs(5);
+/// Lua unpacks fewer than 8,000 values at once.
+const WRITES_IN_A_COMMAND: usize = 1_000;
 
 /// What the promises need of Redis.
 const DURABLE: [(&str, &str); 3] =
@@ -45,8 +47,9 @@ static EXTEND: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Keys: the fencing number, the tables, the connection's number. Arguments: the writer's fencing number; table, key
-/// and value of each write; its connection's number, which keeps a write that was given up from landing later.
+/// Keys: the fencing number, the tables, the connection's number. Arguments: the writer's fencing number; a command,
+/// its table and its counted arguments, for each run of writes; and the connection's number, which keeps a commit that
+/// was given up from landing later.
 static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
@@ -54,10 +57,11 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
          if tonumber(ARGV[#ARGV]) < tonumber(redis.call('GET', KEYS[#KEYS]) or 0)
          then return redis.error_reply('stale') end
          redis.call('SET', KEYS[#KEYS], ARGV[#ARGV])
-         for i = 2, #ARGV - 1, 3 do
-           local table = KEYS[tonumber(ARGV[i])]
-           if ARGV[i + 2] == '' then redis.call('HDEL', table, ARGV[i + 1])
-           else redis.call('HSET', table, ARGV[i + 1], ARGV[i + 2]) end
+         local i = 2
+         while i < #ARGV do
+           local last = i + 2 + tonumber(ARGV[i + 2])
+           redis.call(ARGV[i], KEYS[tonumber(ARGV[i + 1])], unpack(ARGV, i + 3, last))
+           i = last + 1
          end
          return 1",
     )
@@ -65,18 +69,18 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
 
 pub struct Gap {
     pub advice: String,
-    /// False where Redis cannot tell, as a managed one may not.
+    /// A managed Redis may not tell its settings, and then the gap is only suspected.
     pub is_certain: bool,
 }
 
 #[derive(Clone)]
 pub struct RedisStore {
     client: redis::Client,
-    /// With how many came before it.
+    /// The connection is numbered by how many came before it.
     connection: Arc<Mutex<(u64, ConnectionManager)>>,
     prefix: String,
     lease: Duration,
-    /// 0 until the lease has been taken.
+    /// The fencing number is 0 until the lease has been taken.
     fence: u64,
     /// Where standbys reach this scheduler.
     own_url: String,
@@ -214,16 +218,17 @@ impl Store for RedisStore {
     async fn commit(&self, writes: &[Write]) -> anyhow::Result<()> {
         let mut commit = COMMIT.key(self.key("fence"));
         commit.arg(self.fence);
-        let mut tables = Vec::new();
         // Redis refuses a script for lack of memory only at its first write, and never refuses a deletion.
-        let (puts, deletions): (Vec<_>, Vec<_>) = writes.iter().partition(|write| write.value.is_some());
-        for Write { table, key, value } in puts.into_iter().chain(deletions) {
-            let index = tables.iter().position(|own| own == table).unwrap_or_else(|| {
-                commit.key(self.key(&table.name()));
-                tables.push(*table);
-                tables.len() - 1
-            });
-            commit.arg(index + 2).arg(key).arg(value.as_deref().unwrap_or_default());
+        let (kind, mut writes) = (|write: &&Write| (write.value.is_none(), write.table), Vec::from_iter(writes));
+        writes.sort_by_key(kind);
+        let runs =
+            writes.chunk_by(|one, other| kind(one) == kind(other)).flat_map(|run| run.chunks(WRITES_IN_A_COMMAND));
+        for (key_number, run) in (2..).zip(runs) {
+            let (command, words) = if run[0].value.is_some() { ("HSET", run.len() * 2) } else { ("HDEL", run.len()) };
+            commit.key(self.key(&run[0].table.name())).arg(command).arg(key_number).arg(words);
+            for write in run {
+                commit.arg(&write.key).arg(write.value.as_deref());
+            }
         }
         commit.key(self.key("connection"));
         let send = |number, mut connection| async move { commit.arg(number).invoke_async(&mut connection).await };

@@ -34,7 +34,7 @@ impl SqliteStore {
         open().with_context(|| format!("cannot open the database {}", path.display()))
     }
 
-    /// For reading where nothing has been stored yet, without leaving a file behind.
+    /// Stands in where nothing has been stored yet, so that reading leaves no file behind.
     pub fn empty() -> anyhow::Result<Self> {
         Self::open(Path::new(":memory:"))
     }
@@ -54,7 +54,8 @@ impl Store for SqliteStore {
     async fn get(&self, table: Table, keys: &[&str]) -> anyhow::Result<Vec<Option<Vec<u8>>>> {
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
         self.with(move |connection| {
-            let mut query = connection.prepare_cached("SELECT value FROM records WHERE kind = ? AND key = ?")?;
+            let snapshot = connection.transaction()?;
+            let mut query = snapshot.prepare_cached("SELECT value FROM records WHERE kind = ? AND key = ?")?;
             keys.iter().map(|key| query.query_row(params![table.name(), key], |row| row.get(0)).optional()).collect()
         })
         .await

@@ -6,27 +6,36 @@ use brake1_common::{
     link::{Outbound, Receipt},
     wire::{Claim, Grant, Reply, ToWorker},
 };
+use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 
-use crate::{
-    handle::{Answer, Error, Health},
+use super::{
     notifier::Notifier,
+    requests::{Answer, Error},
+};
+use crate::{
     planner::Planner,
-    rules::Subject,
+    rules::reads::Subject,
     store::{Fenced, Store, Write},
 };
 
 const STORE_RETRY_DELAY: Duration = Duration::from_millis(250);
 const CREDENTIAL_DEADLINE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Debug, Default)]
+pub(super) struct Health {
+    pub store_failure: Option<String>,
+    pub last_echo: Option<Timestamp>,
+}
+
 #[derive(Default)]
 pub(super) struct Batch {
     pub writes: Vec<Write>,
     pub outbound: Outbound,
-    /// A credential is added to these on the way out, so that the rules and the store never hold one.
+    /// A credential is added to these on the way out, so that the rules and the store never have one.
     pub grants_for_pulls: Vec<(Subject, Claim, Arc<Grant>)>,
     pub receipts: Vec<Receipt>,
     answers: Vec<Box<dyn FnOnce() + Send>>,
@@ -101,7 +110,7 @@ async fn grant_with_credential(
     let minted = tokio::time::timeout(CREDENTIAL_DEADLINE, planner.forge().workers_credential(&subject)).await;
     let reply = match minted.map_err(anyhow::Error::from).flatten() {
         Ok(credential) => Reply::Grant(Arc::new(Grant { credential, ..Arc::unwrap_or_clone(grant) })),
-        // That frees its worker. The job is then unheard of, and is given up like any other.
+        // A refusal frees the worker. The job is then unheard of, and is given up like any other.
         Err(error) => {
             tracing::warn!("no credential for {}: {error:#}", claim.job);
             Reply::Refuse

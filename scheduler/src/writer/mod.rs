@@ -2,15 +2,19 @@
 //! being stored, works out the next.
 
 mod commit;
+mod counters;
+mod handle;
 mod memory;
+mod notifier;
 mod requests;
+mod retention;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use brake1_common::{
     ids::ReviewId,
     link::{Inbound, SchedulerLink, beat_interval},
-    wire::{Reply, ToScheduler, ToWorker},
+    wire::{Claim, Grant, Reply, Task, ToScheduler, ToWorker},
 };
 use jiff::Timestamp;
 use tokio::{
@@ -21,67 +25,72 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{
-    commit::{Batch, Committer},
+    commit::{Batch, Committer, Health},
+    counters::Counters,
     memory::{Event, Memory, Recalled},
-    requests::Waiting,
+    requests::{Request, Waiting},
 };
+pub use self::{handle::*, notifier::Notifier, requests::Error, retention::forget_after};
 use crate::{
-    handle::{ChangedPulls, Handle, Health, Request},
-    metrics::{self, Counters},
-    notifier::Notifier,
-    planner::Planner,
-    rules::{Action, Changes, Gate, Look, News, Position, Review, Seen, Subject, Trial},
-    store::{Store, Write},
+    planner::{Planner, recurrence_prompt},
+    rules::{
+        Changes, Command, Gate, Opening,
+        reads::Read,
+        review::{Action, Notice, Reading, Review},
+    },
+    store::{Store, StoredReview, Write},
+    view,
 };
 
-const LOOKS_AT_ONCE: usize = 32;
-/// So that one repository which hangs cannot take every place.
-const LOOKS_AT_ONCE_IN_A_REPOSITORY: usize = 4;
+const READS_AT_ONCE: usize = 32;
+/// One repository that hangs must not take every permit.
+const READS_AT_ONCE_IN_A_REPOSITORY: usize = 4;
 const BATCH: usize = 512;
 /// The log target of what the operator is told.
 pub const NOTICES: &str = "brake1_notices";
 
-/// Which reviews a scheduler runs, and what it knows of the workers that ran them before.
+/// Which reviews a writer has, and what it knows of the workers that ran them before.
 pub enum Scope {
-    /// All of them. Workers are other processes, and may still be running its jobs.
+    /// It has all reviews. Workers are other processes, and may still be running its jobs.
     Fleet,
-    /// All of them. The worker is in this process, so the jobs of the last one died with it.
+    /// It has all reviews. The worker is in this process, so the jobs of the last one died with it.
     Server,
-    /// The one that a command has asked for, with the worker in this process.
-    Review { subject: Subject, position: Box<Position>, trial: Trial },
+    /// It has the review that a command has asked for, with the worker in this process.
+    Review(Box<Opening>),
+    /// It has these reviews, and starts no job. Without the store's lock it stores nothing either.
+    Passive { reviews: Vec<StoredReview>, has_lock: bool },
 }
 
 /// Reads the forge for the rules.
 #[async_trait::async_trait]
-pub trait Looker: Send + Sync {
-    async fn look(&self, look: Look) -> (Seen, News);
+pub trait Reader: Send + Sync {
+    async fn read(&self, read: Read) -> Reading;
 }
 
 #[async_trait::async_trait]
-impl Looker for Planner {
-    async fn look(&self, look: Look) -> (Seen, News) {
-        Planner::look(self, look).await
+impl Reader for Planner {
+    async fn read(&self, read: Read) -> Reading {
+        Planner::read(self, read).await
     }
 }
 
 pub struct Writer {
     gate: Gate,
-    store: Arc<dyn Store>,
-    planner: Arc<Planner>,
-    looker: Arc<dyn Looker>,
+    handle: Handle,
+    reader: Arc<dyn Reader>,
     link: SchedulerLink,
     requests: mpsc::Receiver<Request>,
     health: watch::Sender<Health>,
-    looks: JoinSet<(ReviewId, (Seen, News))>,
-    changed_pulls: Arc<ChangedPulls>,
-    look_places: Arc<Semaphore>,
-    repository_places: HashMap<String, Arc<Semaphore>>,
+    notifier: Option<Arc<Notifier>>,
+    may_store: bool,
+    read_permits: Arc<Semaphore>,
+    repository_permits: foldhash::HashMap<String, Arc<Semaphore>>,
+    reads: JoinSet<Command>,
     waiting: Waiting,
     memory: Memory,
-    /// The one that is being put together.
-    batch: Batch,
     counters: Counters,
-    notifier: Option<Arc<Notifier>>,
+    /// This batch is being put together, while the last is being stored.
+    batch: Batch,
 }
 
 impl Writer {
@@ -92,65 +101,64 @@ impl Writer {
         scope: Scope,
         notifier: Option<Arc<Notifier>>,
     ) -> anyhow::Result<(Self, Handle)> {
-        let reviews = match &scope {
-            Scope::Fleet | Scope::Server => store.open_reviews().await?,
-            Scope::Review { subject, .. } => store.review(&subject.review_id()).await?.into_iter().collect(),
+        use Command::{AssumePoolsMended, InterruptRunningJobs, Open};
+        let is_passive = matches!(scope, Scope::Passive { .. });
+        let (reviews, first_commands, may_store) = match scope {
+            Scope::Fleet => (store.open_reviews().await?, vec![AssumePoolsMended], true),
+            Scope::Server => (store.open_reviews().await?, vec![AssumePoolsMended, InterruptRunningJobs], true),
+            Scope::Review(opening) => {
+                let review = store.review(&opening.subject.review_id()).await?;
+                (Vec::from_iter(review), vec![AssumePoolsMended, InterruptRunningJobs, Open(opening)], true)
+            }
+            Scope::Passive { reviews, has_lock } => {
+                (reviews, Vec::from_iter(has_lock.then_some(InterruptRunningJobs)), has_lock)
+            }
         };
         let (now, mut memory) = (Timestamp::now(), Memory::default());
-        reviews.iter().for_each(|review| memory.note_stored(review));
-        let mut gate = Gate::new(planner.settings().clone(), store.around(reviews, now).await?, now);
-        gate.assume_pools_mended(now);
-        if !matches!(scope, Scope::Fleet) {
-            gate.interrupt_running_jobs(now);
-        }
-        if let Scope::Review { subject, position, trial } = scope {
-            gate.request(subject, *position, trial, now);
-        }
-        metrics::start(planner.settings());
+        let stored = store.around(reviews.into_iter().map(|review| memory.take_in(review)).collect(), now).await?;
+        let gate = Gate::new(planner.settings().clone(), stored, now);
+        counters::start(planner.settings());
 
-        let (to_requests, requests) = mpsc::channel(BATCH);
-        let health = watch::Sender::default();
-        let changed_pulls = Arc::<ChangedPulls>::default();
+        let ((to_requests, requests), health) = (mpsc::channel(BATCH), watch::Sender::default());
+        let (changed_pulls, repository_permits, reads, waiting, counters, batch) = Default::default();
         let handle = Handle {
             requests: to_requests,
             health: health.subscribe(),
             planner: planner.clone(),
-            store: store.clone(),
-            changed_pulls: changed_pulls.clone(),
-        };
-        let (looker, look_places) = (planner.clone(), Arc::new(Semaphore::new(LOOKS_AT_ONCE)));
-        let (looks, repository_places, waiting, batch, counters) = Default::default();
-        let writer = Self {
-            gate,
             store,
-            planner,
-            looker,
+            changed_pulls,
+        };
+        let mut writer = Self {
+            gate: if is_passive { gate.passive() } else { gate },
+            handle: handle.clone(),
+            reader: planner,
             link,
             requests,
             health,
-            looks,
-            changed_pulls,
-            look_places,
-            repository_places,
+            notifier,
+            may_store,
+            read_permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
+            repository_permits,
+            reads,
             waiting,
             memory,
-            batch,
             counters,
-            notifier,
+            batch,
         };
+        first_commands.into_iter().for_each(|command| writer.apply(command, now));
         Ok((writer, handle))
     }
 
-    /// For measuring the machinery without git.
-    pub fn looking_through(self, looker: Arc<dyn Looker>) -> Self {
-        Self { looker, ..self }
+    /// A benchmark uses this to measure the machinery without git.
+    pub fn reading_through(self, reader: Arc<dyn Reader>) -> Self {
+        Self { reader, ..self }
     }
 
     /// Ends at `shutdown`, or when another scheduler has taken over. Nothing is lost either way,
     /// since nothing is sent, acknowledged or answered before it is stored.
     pub async fn run(mut self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let ((to_commit, batches), (committed, count)) = (mpsc::channel(1), watch::channel(0));
-        let (store, planner, outbox) = (self.store.clone(), self.planner.clone(), self.link.outbox.clone());
+        let (Handle { store, planner, .. }, outbox) = (self.handle.clone(), self.link.outbox.clone());
         let committer = Committer { store, planner, outbox, health: self.health.clone(), committed };
         tokio::select! {
             ended = AbortOnDropHandle::new(tokio::spawn(committer.run(batches))) => ended?,
@@ -161,52 +169,46 @@ impl Writer {
 
     /// Ends without an error only once the committer has.
     async fn serve(&mut self, to_commit: mpsc::Sender<Batch>, committed: watch::Receiver<u64>) -> anyhow::Result<()> {
-        let mut echoes = tokio::time::interval(beat_interval(self.planner.settings().lease));
+        let lease = self.handle.planner.settings().lease;
+        let mut echoes = tokio::time::interval(beat_interval(lease));
         echoes.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for number in 1.. {
             let Ok(turn) = to_commit.reserve().await else { break };
             let now = Timestamp::now();
-            let deadline = self.gate.next_deadline(now).unwrap_or(now + self.planner.settings().lease).max(now);
-            let (mut events, mut read) = (Vec::new(), None);
+            let deadline = self.gate.next_deadline(now).unwrap_or(now + lease).max(now);
+            let (mut events, mut recall) = (Vec::new(), None);
             tokio::select! {
                 Some(inbound) = self.link.inbox.recv() => events.push(Event::Inbound(inbound)),
                 Some(request) = self.requests.recv() => events.push(Event::Request(request)),
-                Some(looked) = self.looks.join_next() => self.looked(looked?),
-                Some(done) = self.memory.read.join_next() => read = Some(done),
+                Some(reading) = self.reads.join_next() => self.apply(reading?, Timestamp::now()),
+                Some(done) = self.memory.recall.join_next() => recall = Some(done),
                 _ = echoes.tick() => self.batch.outbound.echo = Some(Timestamp::now()),
                 () = tokio::time::sleep(now.duration_until(deadline).unsigned_abs()) => {}
             }
-            let read = read.or_else(|| self.memory.read.try_join_next()).transpose()?;
-            let recalled = self.memory.restore(&mut self.gate, read.unwrap_or_default());
+            let recall = recall.or_else(|| self.memory.recall.try_join_next()).transpose()?;
+            let recalled = self.memory.restore(&mut self.gate, recall.unwrap_or_default(), Timestamp::now());
             events.extend(std::iter::from_fn(|| self.link.inbox.try_recv().ok()).take(BATCH).map(Event::Inbound));
             events.extend(std::iter::from_fn(|| self.requests.try_recv().ok()).take(BATCH).map(Event::Request));
-            for event in self.memory.ready(events, &self.gate, &recalled, &self.store) {
+            for event in self.memory.ready(events, &self.gate, &recalled, &self.handle.store) {
                 match event {
                     Event::Inbound(inbound) => self.receive(inbound, &recalled),
-                    Event::Request(request) => self.take(request, &recalled).await,
+                    Event::Request(request) => {
+                        self.waiting.take(request, &recalled, &mut self.gate, &mut self.batch, Timestamp::now())
+                    }
                 }
             }
-            while let Some(looked) = self.looks.try_join_next() {
-                self.looked(looked?);
+            while let Some(reading) = self.reads.try_join_next() {
+                self.apply(reading?, Timestamp::now());
             }
-            self.make_waiting_moves();
-
-            let mut changes = self.gate.poll(Timestamp::now());
-            self.batch.writes.extend(Write::shared(&self.gate, &changes));
-            for review in changes.reviews.iter().filter_map(|id| self.gate.review(id)) {
-                self.memory.store(review, number, &mut self.batch.writes);
-            }
-            changes.actions.drain(..).for_each(|action| self.act(action));
-            self.answer(&changes);
-            self.tell_of_pulls(&changes).await;
-            self.memory.release(&mut self.gate, *committed.borrow());
+            self.finish_batch(number, *committed.borrow(), Timestamp::now());
             turn.send(std::mem::take(&mut self.batch));
         }
         Ok(())
     }
 
-    fn looked(&mut self, (id, (seen, news)): (ReviewId, (Seen, News))) {
-        self.gate.looked(&id, seen, news, Timestamp::now());
+    /// Only a request's command can be refused, and those go through `waiting`.
+    fn apply(&mut self, command: Command, now: Timestamp) {
+        self.gate.apply(command, now).ok();
     }
 
     fn receive(&mut self, Inbound { messages, receipt }: Inbound, recalled: &Recalled) {
@@ -219,52 +221,74 @@ impl Writer {
             if let ToScheduler::Echo { .. } = message {
                 self.health.send_modify(|health| health.last_echo = Some(Timestamp::now()));
             }
-            self.gate.receive(message, Timestamp::now());
+            self.apply(Command::Receive(message), Timestamp::now());
         }
     }
 
-    /// A look only reads, so it need not wait for the commit. All that leaves this process does.
+    fn finish_batch(&mut self, number: u64, committed: u64, now: Timestamp) {
+        self.waiting.make_moves(&mut self.gate, &mut self.batch, now);
+        let mut changes = self.gate.poll(now);
+        if self.may_store {
+            self.store(&changes, number, now);
+        }
+        changes.actions.drain(..).for_each(|action| self.act(action));
+        self.waiting.answer(&self.gate, &changes, &mut self.batch, now);
+        self.memory.release(&mut self.gate, committed, now);
+    }
+
+    fn store(&mut self, changes: &Changes, number: u64, now: Timestamp) {
+        self.batch.writes.extend(Write::shared(self.gate.shared(), changes));
+        let pull = |id: &ReviewId| self.gate.review(id).is_some_and(|review| review.subject().pull.is_some());
+        let mut changed = Vec::new();
+        for review in changes.reviews.iter().filter_map(|id| self.gate.review(id)) {
+            let writes = self.memory.store(review, number, now);
+            // Posting about a closed review recalls it, which must not count as a change of it.
+            changed.extend(Some(review.id()).filter(|id| pull(id) && !(review.is_at_rest() && writes.is_empty())));
+            self.batch.writes.extend(writes);
+        }
+        self.waiting.forget(&self.gate, &mut self.memory, number, &mut self.batch);
+        self.handle.changed_pulls.send_if_modified(|pulls| {
+            pulls.changed.extend(changed.into_iter().cloned());
+            pulls.reworded.extend(changes.reworded.iter().filter(|id| pull(id)).cloned());
+            !pulls.is_empty()
+        });
+    }
+
+    /// A read changes nothing, so it need not wait for the commit. All that leaves this process does.
     fn act(&mut self, action: Action) {
         match action {
-            Action::Look(look) => {
-                let (looker, places) = (self.looker.clone(), self.look_places.clone());
-                let own_places = self.repository_places.entry(look.subject.repo.clone());
-                let own_places =
-                    own_places.or_insert_with(|| Semaphore::new(LOOKS_AT_ONCE_IN_A_REPOSITORY).into()).clone();
-                self.looks.spawn(async move {
-                    let _places = (own_places.acquire().await, places.acquire().await);
-                    (look.review.clone(), looker.look(*look).await)
+            Action::Read(read) => {
+                let (reader, permits) = (self.reader.clone(), self.read_permits.clone());
+                let own_permits = self.repository_permits.entry(read.subject.repo.clone());
+                let own_permits =
+                    own_permits.or_insert_with(|| Semaphore::new(READS_AT_ONCE_IN_A_REPOSITORY).into()).clone();
+                self.reads.spawn(async move {
+                    let _permits = (own_permits.acquire().await, permits.acquire().await);
+                    Command::TakeReading(read.review.clone(), Box::new(reader.read(*read).await))
                 });
             }
             Action::Publish { pool, job } => self.batch.outbound.jobs.push((pool, job)),
-            Action::Reply(ToWorker { claim, reply: Reply::Grant(grant) }) => {
-                self.counters.start_at_zero(&grant);
-                match self.gate.review(&claim.job.review).map(Review::subject).filter(|subject| subject.pull.is_some())
-                {
-                    Some(subject) => self.batch.grants_for_pulls.push((subject.clone(), claim, grant)),
-                    None => self.batch.outbound.replies.push(ToWorker { claim, reply: Reply::Grant(grant) }),
-                }
-            }
+            Action::Reply(ToWorker { claim, reply: Reply::Grant(grant) }) => self.grant(claim, grant),
             Action::Reply(message) => self.batch.outbound.replies.push(message),
             Action::Count(count) => self.counters.count(count),
             Action::Tell(notice) => {
-                tracing::warn!(target: NOTICES, "{}", brake1_common::text::visible(&notice.text));
-                self.batch.writes.extend(self.notifier.as_ref().map(|_| Notifier::record(&notice)));
+                let Some(text) = view::notice(&notice, &self.gate) else { return };
+                tracing::warn!(target: NOTICES, "{}", brake1_common::text::visible(&text));
+                let review = if let Notice::Escalation(id, _) = *notice { Some(id) } else { None };
+                self.batch.writes.extend(self.notifier.as_ref().map(|_| Notifier::record(text, review)));
                 self.batch.notifier.clone_from(&self.notifier);
             }
         }
     }
 
-    async fn tell_of_pulls(&mut self, changes: &Changes) {
-        // Posting about a closed review recalls it, which must not count as a change of it.
-        let is_pull = |id: &&ReviewId| {
-            self.gate.review(id).is_some_and(|review| review.subject().pull.is_some() && !review.is_at_rest())
-        };
-        let pulls =
-            [&changes.reviews, &changes.reworded].map(|ids| Vec::from_iter(ids.iter().filter(is_pull).cloned()));
-        if pulls.iter().any(|pulls| !pulls.is_empty()) {
-            self.changed_pulls.ids.lock().await.iter_mut().zip(pulls).for_each(|(ids, pulls)| ids.extend(pulls));
-            self.changed_pulls.woken.notify_one();
+    fn grant(&mut self, claim: Claim, mut grant: Arc<Grant>) {
+        self.counters.start_at_zero(&grant);
+        if let Task::Recurrence { prompt, findings, settled } = &mut Arc::make_mut(&mut grant).task {
+            *prompt = recurrence_prompt(findings, settled);
+        }
+        match self.gate.review(&claim.job.review).map(Review::subject).filter(|subject| subject.pull.is_some()) {
+            Some(subject) => self.batch.grants_for_pulls.push((subject.clone(), claim, grant)),
+            None => self.batch.outbound.replies.push(ToWorker { claim, reply: Reply::Grant(grant) }),
         }
     }
 }

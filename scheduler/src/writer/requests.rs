@@ -1,111 +1,156 @@
-//! Requests from people. None is answered before what it changed has been stored.
+//! What a handle asks of the writer. Nothing is answered before all that it rests on has been stored.
 
 use anyhow::anyhow;
 use brake1_common::ids::ReviewId;
 use jiff::Timestamp;
+use tokio::sync::oneshot;
 
-use super::{Writer, memory::Recalled};
+use super::{
+    commit::Batch,
+    memory::{Memory, Recalled},
+};
 use crate::{
-    handle::{Answer, Error, Request},
-    rules::{Actor, Changes, Move, Status},
-    store::{Closing, Table, Write},
+    rules::{
+        Changes, Command, Gate,
+        reads::Problem,
+        review::{Refusal, Review},
+    },
+    view::{self, Phase, Status},
 };
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", view::refusal(.0))]
+    Refused(Refusal),
+    /// The repository, a ref or the policy is at fault.
+    #[error("{0:#}")]
+    Invalid(anyhow::Error),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub(super) type Answer<T> = oneshot::Sender<Result<T, Error>>;
+
+type Query = Box<dyn FnOnce(&Gate, Timestamp) + Send>;
+
+pub(super) struct Request {
+    /// These are brought into memory first, if they exist.
+    pub reviews: Vec<ReviewId>,
+    pub kind: RequestKind,
+}
+
+pub(super) enum RequestKind {
+    Command(Command, Answer<()>),
+    Query(Query, Answer<()>),
+    /// Applies a command that has the review read, waits for that read, and then applies the move if there is one.
+    Refresh(Command, Box<Refresh>),
+    Watch(Watch),
+    // Deletes those of the request's reviews that are at rest, and have not been active since `before`.
+    Forget {
+        before: Timestamp,
+        answer: Answer<()>,
+    },
+}
+
+pub(super) struct Refresh {
+    pub id: ReviewId,
+    pub then: Option<Command>,
+    pub answer: Answer<Status>,
+}
+
+pub(super) struct Watch {
+    pub id: ReviewId,
+    /// Without a revision, the watch lasts until the review needs someone or is decided.
+    pub revision: Option<String>,
+    pub answer: Answer<Status>,
+}
+
+/// The requests that are not answered in the step that takes them.
 #[derive(Default)]
 pub(super) struct Waiting {
-    for_look: Vec<ForLook>,
-    for_commit: Vec<(ReviewId, Answer<Status>)>,
-    for_change: Vec<ForChange>,
+    /// Each of these waits for the read of that number.
+    for_read: Vec<(u64, Box<Refresh>)>,
+    for_status: Vec<(ReviewId, Answer<Status>)>,
+    /// A watch is marked until it has been compared with the review once.
+    for_change: Vec<(bool, Watch)>,
+    to_forget: Vec<(ReviewId, Timestamp)>,
 }
 
-struct ForLook {
-    id: ReviewId,
-    look: u64,
-    made: Option<(Move, Actor)>,
-    answer: Answer<Status>,
-}
-
-struct ForChange {
-    id: ReviewId,
-    revision: Option<String>,
-    is_new: bool,
-    answer: Answer<Status>,
-}
-
-impl Writer {
-    pub(super) async fn take(&mut self, request: Request, recalled: &Recalled) {
-        if let Some(Some(why)) = request.review().and_then(|id| recalled.get(id)) {
-            return request.fail(Error::Unavailable(why.clone()));
-        }
-        match request {
-            Request::Open { id, subject, position, trial, answer } => {
-                self.gate.request(subject, *position, trial, Timestamp::now());
-                self.wait_for_look(id, None, answer);
+impl Waiting {
+    pub fn take(&mut self, request: Request, recalled: &Recalled, gate: &mut Gate, batch: &mut Batch, now: Timestamp) {
+        let unreadable = request.reviews.iter().find_map(|id| recalled.get(id)?.clone());
+        let ready = unreadable.map_or(Ok(()), |why| Err(Error::Unavailable(why)));
+        match request.kind {
+            RequestKind::Command(command, answer) => {
+                batch.answer(answer, ready.and_then(|()| gate.apply(command, now).map_err(Error::Refused)));
             }
-            Request::Call { call, answer, .. } => {
-                call(&mut self.gate, Timestamp::now());
-                self.batch.answer(answer, Ok(()));
-            }
-            Request::Refresh { id, made, answer } => self.wait_for_look(id, made, answer),
-            Request::Forget { mut ids, before, answer } => {
-                ids.retain(|id| self.gate.review(id).is_none());
-                let keys: Vec<_> = ids.iter().map(ReviewId::as_str).collect();
-                let closings = self.store.each_of::<Closing>(Table::Closings, &keys).await.unwrap_or_default();
-                for (key, closing) in keys.into_iter().zip(closings) {
-                    if closing.is_some_and(|closing| closing.is_ok_and(|closing| closing.at < before)) {
-                        self.batch.writes.extend(Write::forget_closed(key));
+            RequestKind::Query(query, answer) => batch.answer(answer, ready.map(|()| query(gate, now))),
+            RequestKind::Refresh(command, refresh) => {
+                match ready.and_then(|()| gate.apply(command, now).map_err(Error::Refused)) {
+                    Ok(()) => {
+                        self.for_read.push((gate.review(&refresh.id).map_or(0, |own| own.reads().awaited()), refresh))
                     }
+                    Err(error) => batch.answer(refresh.answer, Err(error)),
                 }
-                self.batch.answer(answer, Ok(()));
             }
-            Request::Watch { id, revision, answer } => {
-                self.waiting.for_change.push(ForChange { id, revision, is_new: true, answer });
+            RequestKind::Watch(watch) => match ready {
+                Ok(()) => self.for_change.push((true, watch)),
+                Err(error) => batch.answer(watch.answer, Err(error)),
+            },
+            // A review that cannot be read is left as it is, and does not keep the others from being forgotten.
+            RequestKind::Forget { before, answer } => {
+                self.to_forget.extend(request.reviews.into_iter().map(|id| (id, before)));
+                batch.answer(answer, Ok(()));
             }
         }
     }
 
-    fn wait_for_look(&mut self, id: ReviewId, made: Option<(Move, Actor)>, answer: Answer<Status>) {
-        let look = self.gate.want_look(&id, Timestamp::now());
-        self.waiting.for_look.push(ForLook { id, look, made, answer });
-    }
-
-    pub(super) fn make_waiting_moves(&mut self) {
-        let gate = &mut self.gate;
-        let looked: Vec<_> =
-            self.waiting.for_look.extract_if(.., |waiter| gate.has_looked(&waiter.id, waiter.look)).collect();
+    pub fn make_moves(&mut self, gate: &mut Gate, batch: &mut Batch, now: Timestamp) {
+        let reads = |id: &ReviewId| gate.review(id).map(Review::reads);
+        let read =
+            self.for_read.extract_if(.., |(number, own)| reads(&own.id).is_none_or(|reads| reads.has_ended(*number)));
         // Whoever has given up has been told that nothing happened, so it must not happen now.
-        for ForLook { id, made, answer, .. } in looked.into_iter().filter(|waiter| !waiter.answer.is_closed()) {
-            let result = match (gate.unreadable(&id), made) {
-                (Some(problem), _) => Err(Error::Invalid(anyhow!("{problem}"))),
-                (None, Some((made, actor))) if gate.review(&id).is_some() => {
-                    gate.make(&id, made, &actor, Timestamp::now()).map_err(Error::from)
-                }
-                (None, _) => Ok(()),
+        for Refresh { id, then, answer } in
+            Vec::from_iter(read.map(|(_, own)| *own).filter(|own| !own.answer.is_closed()))
+        {
+            let result = match gate.review(&id).and_then(|review| review.reads().problem()) {
+                Some(Problem::Unreadable(problem)) => Err(Error::Invalid(anyhow!("{problem}"))),
+                _ => then.map_or(Ok(()), |command| gate.apply(command, now).map_err(Error::Refused)),
             };
             match result {
-                Ok(()) => self.waiting.for_commit.push((id, answer)),
-                Err(error) => self.batch.answer(answer, Err(error)),
+                Ok(()) => self.for_status.push((id, answer)),
+                Err(error) => batch.answer(answer, Err(error)),
             }
         }
     }
 
-    pub(super) fn answer(&mut self, changes: &Changes) {
-        let (gate, now) = (&self.gate, Timestamp::now());
-        let status = |id: &ReviewId| gate.status(id, now).ok_or_else(|| Error::NotFound(id.clone()));
-        for (id, answer) in self.waiting.for_commit.drain(..) {
-            self.batch.answer(answer, status(&id));
+    pub fn forget(&mut self, gate: &Gate, memory: &mut Memory, number: u64, batch: &mut Batch) {
+        for (id, before) in self.to_forget.drain(..) {
+            if gate.review(&id).is_some_and(|review| review.is_at_rest() && review.active_at() < before) {
+                batch.writes.extend(memory.forget(&id, number));
+            }
         }
-        for watcher in std::mem::take(&mut self.waiting.for_change) {
-            let may_differ = watcher.is_new
-                || changes.reviews.contains(&watcher.id)
+    }
+
+    pub fn answer(&mut self, gate: &Gate, changes: &Changes, batch: &mut Batch, now: Timestamp) {
+        let status = |id: &ReviewId| {
+            let review = gate.review(id).ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))?;
+            Ok(Status::of(review, gate.shared(), now))
+        };
+        self.for_status.drain(..).for_each(|(id, answer)| batch.answer(answer, status(&id)));
+        for (is_new, watch) in std::mem::take(&mut self.for_change) {
+            let may_differ = is_new
+                || changes.reviews.contains(&watch.id)
                 || !changes.pools.is_empty()
-                || changes.reworded.contains(&watcher.id);
-            let is_due = may_differ && (watcher.revision.is_some() || !gate.is_under_way(&watcher.id, now));
-            let is_known = |status: &Status| watcher.revision.as_ref() == Some(&status.revision);
-            match is_due.then(|| status(&watcher.id)).filter(|current| !current.as_ref().is_ok_and(is_known)) {
-                Some(changed) => self.batch.answer(watcher.answer, changed),
-                None if watcher.answer.is_closed() => {}
-                None => self.waiting.for_change.push(ForChange { is_new: false, ..watcher }),
+                || changes.reworded.contains(&watch.id);
+            let state = || gate.review(&watch.id).map(|review| review.state(gate.shared(), now));
+            let is_under_way = || state().is_some_and(|state| Phase::of(&state).goes_on_by_itself(state.resume_at()));
+            let is_due = may_differ && (watch.revision.is_some() || !is_under_way());
+            let is_known = |status: &Status| watch.revision.as_ref() == Some(&status.revision);
+            match is_due.then(|| status(&watch.id)).filter(|current| !current.as_ref().is_ok_and(is_known)) {
+                Some(changed) => batch.answer(watch.answer, changed),
+                None if watch.answer.is_closed() => {}
+                None => self.for_change.push((false, watch)),
             }
         }
     }

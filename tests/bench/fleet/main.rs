@@ -33,9 +33,9 @@ struct Measured {
 }
 
 /// A process that prints lines of JSON, and ends when its standard input does.
-struct Role(Child, BufReader<ChildStdout>);
+struct Process(Child, BufReader<ChildStdout>);
 
-impl Role {
+impl Process {
     fn start(system: &str, role: &str, prefix: &str) -> Self {
         let mut command =
             Command::new(if system == "bullmq" { "node".into() } else { std::env::current_exe().unwrap() });
@@ -60,7 +60,7 @@ impl Role {
     }
 }
 
-impl Drop for Role {
+impl Drop for Process {
     fn drop(&mut self) {
         self.0.wait().ok();
     }
@@ -73,7 +73,7 @@ fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
 
 fn run_once(system: &str) -> [f64; 4] {
     let prefix = uuid::Uuid::new_v4().simple().to_string();
-    let (worker, mut driver) = (Role::start(system, "worker", &prefix), Role::start(system, "driver", &prefix));
+    let (worker, mut driver) = (Process::start(system, "worker", &prefix), Process::start(system, "driver", &prefix));
     let Measured { rounds_per_second, idle_ms } = driver.read();
     let memory = worker.peak_megabytes() + driver.peak_megabytes();
     [rounds_per_second, percentile(idle_ms.clone(), 50), percentile(idle_ms, 99), memory]

@@ -15,10 +15,12 @@ use brake1_common::{
     wire::{Grant, Task},
 };
 use brake1_scheduler::{
-    forge::Forge,
-    planner::Wanted,
-    rules::{Audit, Look, News, Panel, Plan, Position, Seen, Subject, Terms, Work},
-    writer::Looker,
+    planner::{Forge, Wanted},
+    rules::{
+        reads::{Audit, Panel, Plan, PlanRequest, Position, Read, Seen, Subject, Terms, Wants, Work},
+        review::Reading,
+    },
+    writer::Reader,
 };
 use brake1_worker::{Controls, Outcome, RunsJobs};
 
@@ -60,19 +62,19 @@ impl Forge for NoForge {
 }
 
 #[async_trait]
-impl Looker for NoForge {
-    async fn look(&self, look: Look) -> (Seen, News) {
-        let seen = match (look.earlier, look.last_plan) {
-            _ if self.merged.lock().unwrap().remove(&look.subject.branch) => Seen::Gone,
-            (None, _) => Seen::At(look.position),
-            (Some(_), Some(plan)) => Seen::Planned(plan),
-            (Some(earlier), None) => {
-                let prompt = look.subject.branch.clone() + &"x".repeat(PAYLOAD_BYTES - look.subject.branch.len());
+impl Reader for NoForge {
+    async fn read(&self, read: Read) -> Reading {
+        let seen = match read.wants {
+            _ if self.merged.lock().unwrap().remove(&read.subject.branch) => Seen::Gone { is_merged: false },
+            Wants::Position | Wants::Skip { .. } => Seen::At(read.position),
+            Wants::Plan(PlanRequest { last_plan: Some(plan), .. }) => Seen::Planned(plan),
+            Wants::Plan(PlanRequest { earlier, .. }) => {
+                let prompt = read.subject.branch.clone() + &"x".repeat(PAYLOAD_BYTES - read.subject.branch.len());
                 let axes = vec![AxisId::built_in("defects")];
                 let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
                 let panel = Panel { instrument: instrument.digest(), axes, gates: true };
                 let instruments = vec![(panel.instrument.clone(), Arc::new(instrument))];
-                let (position, work) = (look.position, Work::Audit(Audit { evaluators: 3, panels: vec![panel] }));
+                let (position, work) = (read.position, Work::Audit(Audit { evaluators: 3, panels: vec![panel] }));
                 Seen::Planned(Arc::new(Plan {
                     position,
                     earlier,
@@ -83,7 +85,7 @@ impl Looker for NoForge {
                 }))
             }
         };
-        (seen, News::default())
+        seen.into()
     }
 }
 

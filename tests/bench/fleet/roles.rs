@@ -11,11 +11,10 @@ use std::{
 use brake1_common::{amqp::Broker, ids::ReviewId, telemetry::Metrics};
 use brake1_scheduler::{
     config::Config,
-    handle::Handle,
     planner::{Planner, Wanted},
-    rules::{State, Status},
     store::RedisStore,
-    writer::{Scope, Writer},
+    view::{Phase, Status},
+    writer::{Handle, Scope, Writer},
 };
 use brake1_testing::{amqp_url, redis_url};
 use tokio::task::JoinSet;
@@ -60,7 +59,7 @@ impl Scheduler {
         let (link, carrier) = broker(prefix).link_scheduler(vec![Default::default()], store.acquire_lease("").await);
         let planner = Arc::new(Planner::new(config, forge.clone(), None).unwrap());
         let (writer, handle) = Writer::load(planner, Arc::new(store.clone()), link, Scope::Fleet, None).await.unwrap();
-        let (writer, lease) = (writer.looking_through(forge.clone()), store.clone());
+        let (writer, lease) = (writer.reading_through(forge.clone()), store.clone());
         tokio::spawn(carrier);
         tokio::spawn(async move { lease.keep_lease().await });
         tokio::spawn(async move { writer.run(Default::default()).await.unwrap() });
@@ -73,7 +72,7 @@ impl Scheduler {
         let repo = format!("https://forge.invalid/org/{}", name.as_u64_pair().0 % REPOSITORIES);
         let mut status =
             self.handle.open(&Wanted { repo, head: Some(name.to_string()), ..Wanted::default() }).await.unwrap();
-        while status.state != State::Passed {
+        while status.state != Phase::Passed {
             status = self.handle.watch(&status.id, None).await.unwrap();
         }
         assert_eq!((status.rounds[0].verdicts, status.jobs.len()), (3, 3));
@@ -83,7 +82,7 @@ impl Scheduler {
     /// As after a merge.
     pub async fn close(&self, branch: String, id: &ReviewId) {
         self.forge.merged.lock().unwrap().insert(branch);
-        assert_eq!(self.handle.status(id).await.unwrap().state, State::Closed);
+        assert_eq!(self.handle.status(id).await.unwrap().state, Phase::Closed);
     }
 
     /// Keeps that many rounds under way for as long as `goes_on` says, which hears of each that has ended.

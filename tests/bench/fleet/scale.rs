@@ -9,11 +9,11 @@ use std::{
 };
 
 use brake1_common::telemetry::Metrics;
-use brake1_scheduler::{api, metrics, rules::Status};
+use brake1_scheduler::{config::Role, http, view::Status};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::{LOAD, Measured, Role, percentile, roles::Scheduler};
+use crate::{LOAD, Measured, Process, percentile, roles::Scheduler};
 
 const TOKEN: &str = "only-for-this-benchmark";
 /// Open and closed reviews to add before each column. Measuring one closes some thousands more.
@@ -41,11 +41,9 @@ pub async fn play(role: &str, prefix: &str) {
     let restart_ms = start.elapsed().as_secs_f64() * 1e3;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, handle) = (format!("http://{}", listener.local_addr().unwrap()), scheduler.handle.clone());
-    let routes = api::routes(
-        handle.clone(),
-        api::Tokens::new([("bench".to_owned(), brake1_scheduler::rules::Role::Human, TOKEN.into())]).unwrap(),
-    );
-    tokio::spawn(exporter.serve(listener, routes, move || metrics::refresh(Some(handle.clone()))));
+    let routes =
+        http::routes(handle.clone(), http::Tokens::new([("bench".to_owned(), Role::Human, TOKEN.into())]).unwrap());
+    tokio::spawn(exporter.serve(listener, routes, move || http::refresh_gauges(Some(handle.clone()))));
     let Status { id, branch, .. } = scheduler.round().await;
     scheduler.close(branch, &id).await;
     println!("{}", json!({ "restart_ms": restart_ms, "url": url, "id": id }));
@@ -54,8 +52,8 @@ pub async fn play(role: &str, prefix: &str) {
 }
 
 fn column(prefix: &str, size: usize) -> Vec<(String, f64)> {
-    Role::start("brake1", &format!("fill-{size}"), prefix).read::<()>();
-    let mut scheduler = Role::start("brake1", "server", prefix);
+    Process::start("brake1", &format!("fill-{size}"), prefix).read::<()>();
+    let mut scheduler = Process::start("brake1", "server", prefix);
     let said: Value = scheduler.read();
     let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     let get = |path: &str| {
@@ -84,14 +82,14 @@ fn column(prefix: &str, size: usize) -> Vec<(String, f64)> {
     }
     figures.push(("peak memory with those, MB".to_owned(), scheduler.peak_megabytes()));
     drop(scheduler);
-    let Measured { rounds_per_second, idle_ms } = Role::start("brake1", "measure", prefix).read();
+    let Measured { rounds_per_second, idle_ms } = Process::start("brake1", "measure", prefix).read();
     figures.extend([("rounds a second".into(), rounds_per_second), ("idle round, ms".into(), percentile(idle_ms, 50))]);
     figures
 }
 
 pub fn report() {
     let prefix = uuid::Uuid::new_v4().simple().to_string();
-    let _worker = Role::start("brake1", "worker", &prefix);
+    let _worker = Process::start("brake1", "worker", &prefix);
     let [small, open, large] = [0, 1, 2].map(|size| column(&prefix, size));
     for (row, (name, small)) in small.iter().enumerate() {
         println!("| {name} | {small:.0} | {:.0} | {:.0} |", open[row].1, large[row].1);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use brake1_scheduler::github::Event;
+use brake1_scheduler::forge::github::Event;
 use brake1_testing::{Auth, Mode, OnGitHub, Reply, github_descriptions, wait_until};
 use serde_json::Value;
 

@@ -6,13 +6,21 @@ use brake1_common::{
     ids::{AxisId, Digest, ReviewId},
     instrument::{Baseline, Instrument},
 };
-use brake1_scheduler::rules::{
-    Actor, Audit, Bookmark, JobPhase, Listed, Look, Move, News, Panel, Plan, Position, Pull, PullId, Role, Seen, State,
-    Status, Subject, Terms, Trial, Work,
+use brake1_scheduler::{
+    config::Role,
+    rules::{
+        Command, Listed, Opening,
+        reads::{
+            Audit, Bookmark, Panel, Plan, Position, Problem, Pull, PullId, Read, Seen, Subject, Terms, Trial, Wants,
+            Work,
+        },
+        review::{Actor, Move, News, Reading},
+    },
+    view::{JobPhase, Phase, Status},
 };
 use jiff::Timestamp;
 
-use super::{Event, Fleet, LONGEST_LOOK, SECOND, START};
+use super::{Event, Fleet, LONGEST_READ, SECOND, START};
 use crate::sha;
 
 pub struct PullRequest {
@@ -43,7 +51,7 @@ impl PullRequest {
             may_write: true,
             draft: false,
             description: "0".repeat(64).parse::<Digest>().unwrap(),
-            text: String::new(),
+            text: "".into(),
             has_comments: false,
             activity: Some(START),
         };
@@ -97,8 +105,11 @@ impl Fleet {
         let pull = &self.pulls[pull];
         let (id, opening) = (pull.id.clone(), pull.is_open.then(|| (pull.subject(), pull.position())));
         self.on_gate(Some(&id), |gate, now| match opening.filter(|_| gate.review(&id).is_none()) {
-            Some((subject, position)) => drop(gate.request(subject, position, Trial::default(), now)),
-            None => drop(gate.want_look(&id, now)),
+            Some((subject, position)) => drop(gate.apply(
+                Command::Open(Box::new(Opening { subject, position, trial: Trial::default(), predecessor: None })),
+                now,
+            )),
+            None => drop(gate.apply(Command::Read(id.clone()), now)),
         });
     }
 
@@ -110,20 +121,26 @@ impl Fleet {
         }
         let mut unknown = Vec::new();
         self.on_gate(None, |gate, now| {
-            listed.iter().for_each(|(repo, listed)| unknown.extend(gate.reconcile(*repo, listed, now).0));
+            for (repo, listed) in listed {
+                let is_known =
+                    |number| gate.pulls_in(repo).any(|review| review.subject().pull.unwrap().number == number);
+                unknown.extend(listed.iter().map(|pull| pull.number).filter(|number| !is_known(*number)));
+                gate.apply(Command::Reconcile { repo, listed }, now).unwrap();
+            }
         });
         unknown.into_iter().for_each(|number| self.after(Duration::ZERO, Event::Hint(number as usize - 1)));
         self.after(Duration::from_mins(10), Event::Sweep);
     }
 
-    pub fn read(&mut self, life: u32, look: Look) {
-        let pull = &self.pulls[index_of(&look.subject)];
+    pub fn read(&mut self, life: u32, read: Read) {
+        let pull = &self.pulls[index_of(&read.subject)];
         let (position, is_open) = (pull.position(), pull.is_open);
-        let seen = match look.earlier.clone() {
-            _ if self.mishap(0.05) => Seen::Unreadable("simulated".into()),
-            _ if !is_open => Seen::Gone,
-            None => Seen::At(position),
-            Some(earlier) => {
+        let seen = match &read.wants {
+            _ if self.mishap(0.05) => Seen::Failed(None, Problem::Unreadable("simulated".into())),
+            _ if !is_open => Seen::Gone { is_merged: false },
+            Wants::Position | Wants::Skip { .. } => Seen::At(position),
+            Wants::Plan(request) => {
+                let earlier = request.earlier.clone();
                 let (prompt, axes) =
                     (format!("{} {}", position.tree, earlier.len()), vec![AxisId::built_in("defects")]);
                 let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
@@ -141,14 +158,14 @@ impl Fleet {
             }
         };
         let comments = Some((Bookmark { activity: Some(START), ..Bookmark::default() }, Vec::new()));
-        let news = News { checks: Some(Vec::new()), comments, ..News::default() };
-        let longest = if self.mishap(0.1) { LONGEST_LOOK } else { SECOND / 5 };
+        let news = News { checks: Some(Vec::new()), comments };
+        let longest = if self.mishap(0.1) { LONGEST_READ } else { SECOND / 5 };
         let delay = self.up_to(longest);
-        self.after(delay, Event::Looked(life, Box::new((look, seen, news))));
+        self.after(delay, Event::Reading(life, Box::new((read, Reading { seen, news }))));
     }
 
     pub fn status(&self, pull: &PullRequest, now: Timestamp) -> Option<Status> {
-        self.scheduler.gate.as_ref()?.status(&pull.id, now)
+        crate::status(self.scheduler.gate.as_ref()?, &pull.id, now)
     }
 
     /// The author or a human does what the status asks.
@@ -159,20 +176,22 @@ impl Fleet {
         self.oracle.attended.remove(&status.id);
         let (findings, rejects) = (status.pending.clone(), self.rng.bool());
         let (made, role) = match status.state {
-            State::Escalated if findings.is_empty() => (Move::Retry { reason: None }, Role::Human),
-            State::Escalated if status.escalation.is_some_and(|cause| cause.takes_retry()) => {
+            Phase::Escalated if findings.is_empty() => (Move::Retry { reason: None }, Role::Human),
+            Phase::Escalated if status.escalation.is_some_and(|cause| cause.takes_retry()) => {
                 (Move::Retry { reason: None }, Role::Human)
             }
-            State::Escalated => (Move::Reject { findings, reason: "settled".into() }, Role::Human),
-            State::NeedsAuthor if rejects => (Move::Reject { findings, reason: "no".into() }, Role::Author),
-            State::NeedsAuthor => (Move::Accept { findings, reason: None }, Role::Author),
+            Phase::Escalated => (Move::Reject { findings, reason: "settled".into() }, Role::Human),
+            Phase::NeedsAuthor if rejects => (Move::Reject { findings, reason: "no".into() }, Role::Author),
+            Phase::NeedsAuthor => (Move::Accept { findings, reason: None }, Role::Author),
             _ => return,
         };
-        if status.state == State::NeedsAuthor && !rejects {
+        if status.state == Phase::NeedsAuthor && !rejects {
             self.push(pull);
         }
         let actor = Actor { name: "someone".into(), role };
-        self.on_gate(Some(&status.id), |gate, now| drop(gate.make(&status.id, made, &actor, now)));
+        self.on_gate(Some(&status.id), |gate, now| {
+            drop(gate.apply(Command::Move(status.id.clone(), made, actor), now))
+        });
         self.after(SECOND * 60, Event::Attend(pull));
         self.oracle.attended.insert(status.id);
     }
@@ -181,7 +200,7 @@ impl Fleet {
         let is_finished = |pull: &PullRequest, status: &Status| {
             let has_live_jobs =
                 status.jobs.iter().any(|job| matches!(job.state, JobPhase::Waiting | JobPhase::Running));
-            pull.is_open && status.state == State::Passed && status.head == sha(pull.head) && !has_live_jobs
+            pull.is_open && status.state == Phase::Passed && status.head == sha(pull.head) && !has_live_jobs
         };
         let mut statuses = self.pulls.iter().map(|pull| (pull, self.status(pull, self.now)));
         statuses

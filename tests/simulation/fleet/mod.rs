@@ -16,8 +16,8 @@ use brake1_common::{
     wire::{Claim, ToScheduler, ToWorker},
 };
 use brake1_scheduler::{
-    config::Config,
-    rules::{Look, News, Seen, Settings},
+    config::{Config, Settings},
+    rules::{reads::Read, review::Reading},
 };
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -27,7 +27,7 @@ use self::{forge::PullRequest, oracle::Oracle, scheduler::Scheduler, workers::Wo
 const SECOND: Duration = Duration::from_secs(1);
 /// Six hours before a midnight in UTC.
 const START: Timestamp = Timestamp::constant(1_800_036_000, 0);
-const LONGEST_LOOK: Duration = Duration::from_secs(3);
+const LONGEST_READ: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Scenario {
@@ -79,9 +79,9 @@ enum Event {
     Sweep,
     /// Whoever the review waits for looks at it.
     Attend(usize),
-    /// With the life of the scheduler that asked.
-    Read(u32, Box<Look>),
-    Looked(u32, Box<(Look, Seen, News)>),
+    /// A read comes with the life of the scheduler that asked for it.
+    Read(u32, Box<Read>),
+    Reading(u32, Box<(Read, Reading)>),
     Inbox(ToScheduler),
     Echo,
     Wake,
@@ -115,7 +115,7 @@ impl Fleet {
     /// Runs until every review has passed and all is reported, checking the promises after each step.
     fn run(scenario: Scenario) -> Oracle {
         let mut settings = Config::parse("", scenario.config.as_bytes(), PathBuf::new()).unwrap().settings;
-        settings.ci_settle = Duration::ZERO;
+        settings.ci_quiet = Duration::ZERO;
         let mut fleet = Self {
             rng: Rng::with_seed(scenario.seed),
             now: START,
@@ -166,8 +166,8 @@ impl Fleet {
             Event::Hint(pull) => self.follow_hint(pull),
             Event::Sweep => self.sweep(),
             Event::Attend(pull) => self.attend(pull),
-            Event::Read(life, look) => self.read(life, *look),
-            Event::Looked(life, looked) => self.looked(life, *looked),
+            Event::Read(life, read) => self.read(life, *read),
+            Event::Reading(life, reading) => self.take_reading(life, *reading),
             Event::Inbox(message) => self.receive(message),
             Event::Echo => {
                 self.through_broker(|fleet| Event::Inbox(ToScheduler::Echo { sent_at: fleet.now }));

@@ -13,12 +13,16 @@ use brake1_common::{
     wire::{Claim, Grant, Report, Task, ToScheduler},
 };
 use brake1_scheduler::{
-    budget::{Budget, Per},
-    rules::{Account, Escalation, JobPhase, Outcome, Settings, State, Status, day_of},
+    config::{Budget, Per, Settings},
+    rules::{
+        money::{Account, day_of},
+        review::{EscalationCause, Outcome},
+    },
+    view::{JobPhase, Phase, Status},
 };
 use jiff::{Timestamp, civil::Date};
 
-use super::{LONGEST_LOOK, SECOND};
+use super::{LONGEST_READ, SECOND};
 
 const FLOOR: usize = 3;
 
@@ -84,7 +88,7 @@ impl Oracle {
     }
 
     fn is_long_replaced(&self, review: &ReviewId, head: &Sha, now: Timestamp) -> bool {
-        self.replaced.get(&(review.clone(), head.clone())).is_some_and(|at| *at + LONGEST_LOOK + SECOND < now)
+        self.replaced.get(&(review.clone(), head.clone())).is_some_and(|at| *at + LONGEST_READ + SECOND < now)
     }
 
     fn commit(&mut self, run: usize, before: Money, now: Money) {
@@ -159,7 +163,7 @@ impl Oracle {
         let all = self.by_review.get(&status.id).into_iter().flatten().map(|run| &self.runs[*run]);
         let of_round = |number| all.clone().filter(move |run| run.grant.round == number && run.is_stored);
         let known: Usage = all.clone().map(|run| run.known).sum();
-        let (counted, is_closed) = ((status.usage.input, status.usage.output), status.state == State::Closed);
+        let (counted, is_closed) = ((status.usage.input, status.usage.output), status.state == Phase::Closed);
         // A heartbeat for a review that lives only in the store is not taken in. Its report will be.
         let is_exact = !is_closed && all.clone().all(|run| run.is_stored);
         assert!(counted.0 <= known.input && counted.1 <= known.output, "every reported token is counted once");
@@ -174,7 +178,7 @@ impl Oracle {
             assert!(live == 0 || verdicts + live <= FLOOR, "no kept verdict is bought again: {status:#?}");
         }
 
-        if status.state == State::Passed {
+        if status.state == Phase::Passed {
             let is_clean = |number| {
                 let findings: Vec<_> = of_round(number).filter_map(Run::findings).collect();
                 findings.len() >= FLOOR && findings.iter().all(|findings| *findings == 0)
@@ -202,15 +206,15 @@ impl Oracle {
             ("superseded", status.rounds.iter().any(|round| round.outcome == Outcome::Superseded)),
             ("worker lost", stops().any(|cause| cause == "worker_lost")),
             ("late verdict", status.rounds.iter().any(|round| round.verdicts > FLOOR)),
-            ("recurrence", status.escalation == Some(Escalation::Recurrence)),
-            ("fell short", status.escalation == Some(Escalation::RoundFellShort)),
+            ("recurrence", status.escalation == Some(EscalationCause::Recurrence)),
+            ("fell short", status.escalation == Some(EscalationCause::RoundFellShort)),
             ("budget spent", status.reason.contains("is spent")),
             ("pool paused", status.pause.is_some()),
         ];
         self.seen.extend(situations.into_iter().filter(|(_, arose)| *arose).map(|(name, _)| name));
     }
 
-    pub fn audit(&mut self, statuses: &[Status], ledger: Vec<&Account>) {
+    pub fn audit(&mut self, statuses: &[Status], ledger: &[Account]) {
         for run in self.runs.iter().filter(|run| !self.dead_workers.contains(&run.claim.worker)) {
             assert_eq!(run.known, run.billed, "all that a living worker's job used is stored (seed {})", self.seed);
         }
@@ -221,8 +225,8 @@ impl Oracle {
         assert_eq!((booked.input, booked.output), shown, "the ledger has every token once");
         for budget in self.budgets.iter().filter(|budget| budget.per == Per::All) {
             let mut windows = BTreeMap::<Date, Money>::new();
-            for account in &ledger {
-                let total = windows.entry(budget.window.first_day(account.page.day)).or_default();
+            for account in ledger {
+                let total = windows.entry(budget.window.first_day(account.key.day)).or_default();
                 *total = *total + account.lines.iter().map(|line| line.cost).sum() + account.held;
             }
             assert!(windows.values().all(|total| *total <= budget.limit), "a budget holds in the ledger: {windows:?}");

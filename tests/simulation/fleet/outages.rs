@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brake1_common::answer::Cause;
-use brake1_scheduler::rules::day_of;
+use brake1_scheduler::rules::money::day_of;
 
 use super::{Fleet, SECOND, START, Scenario, oracle::Oracle};
 

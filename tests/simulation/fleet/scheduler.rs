@@ -1,39 +1,41 @@
 //! The writer's loop around the real gate: take an event, commit, act. It can crash between any two of those.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use brake1_common::{
-    ids::{PoolName, ReviewId},
+    ids::ReviewId,
     wire::{Reply, ToScheduler},
 };
-use brake1_scheduler::rules::{Account, Action, Gate, Look, News, Outage, Page, Review, Seen, Settings, State, Stored};
+use brake1_scheduler::{
+    config::Settings,
+    rules::{
+        Command, Gate, Stored,
+        money::day_of,
+        reads::Read,
+        review::{Action, Reading},
+    },
+    view::{self, Phase, Status},
+};
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Event, Fleet, SECOND, START, forge::index_of};
+use crate::store::SimulatedStore;
 
 pub struct Scheduler {
     pub gate: Option<Gate>,
-    /// Counts restarts. A look belongs to the process that asked for it.
+    /// This counts restarts, since a read belongs to the process that asked for it.
     life: u32,
-    /// Its store is away, so it takes nothing in.
+    /// The store is away until this time, so the scheduler takes nothing in.
     pub stalled_until: Timestamp,
     wakes_at: Option<Timestamp>,
-    reviews: BTreeMap<ReviewId, Review>,
-    outages: BTreeMap<PoolName, Outage>,
-    pub ledger: BTreeMap<Page, Account>,
+    store: SimulatedStore,
 }
 
 impl Scheduler {
     pub fn new(settings: &Settings) -> Self {
-        let (life, wakes_at, reviews, outages, ledger) = Default::default();
         let gate = Some(Gate::new(settings.clone(), Stored::default(), START));
-        Self { gate, life, stalled_until: START, wakes_at, reviews, outages, ledger }
+        Self { gate, life: 0, stalled_until: START, wakes_at: None, store: SimulatedStore::new() }
     }
-}
-
-fn as_stored<T: Serialize + DeserializeOwned>(record: &T) -> T {
-    serde_json::from_slice(&serde_json::to_vec(record).unwrap()).unwrap()
 }
 
 impl Fleet {
@@ -49,11 +51,7 @@ impl Fleet {
 
     pub fn restart(&mut self) {
         let scheduler = &mut self.scheduler;
-        let stored = Stored {
-            outages: scheduler.outages.iter().map(|(pool, outage)| (pool.clone(), as_stored(outage))).collect(),
-            accounts: scheduler.ledger.values().map(as_stored).collect(),
-            reviews: scheduler.reviews.values().filter(|review| !review.is_at_rest()).map(as_stored).collect(),
-        };
+        let stored = scheduler.store.load(self.now);
         (scheduler.gate, scheduler.life) =
             (Some(Gate::new(self.settings.clone(), stored, self.now)), scheduler.life + 1);
         (scheduler.wakes_at, scheduler.stalled_until) = (None, self.now);
@@ -74,12 +72,14 @@ impl Fleet {
         }
     }
 
-    pub fn looked(&mut self, life: u32, (look, seen, news): (Look, Seen, News)) {
+    pub fn take_reading(&mut self, life: u32, (read, reading): (Read, Reading)) {
         if life == self.scheduler.life && self.is_away() {
-            // A look that was kept waiting reads again, as its result would otherwise be older than any can be.
-            self.after(SECOND, Event::Read(life, Box::new(look)));
+            // A read that was kept waiting reads again, as its result would otherwise be older than any can be.
+            self.after(SECOND, Event::Read(life, Box::new(read)));
         } else if life == self.scheduler.life {
-            self.on_gate(None, |gate, now| gate.looked(&look.review, seen, news, now));
+            self.on_gate(None, |gate, now| {
+                gate.apply(Command::TakeReading(read.review, Box::new(reading)), now).unwrap()
+            });
         }
     }
 
@@ -88,7 +88,7 @@ impl Fleet {
         let delivered = message.clone();
         let mut changes = None;
         if !self.is_away() {
-            changes = self.commit(recalled.as_ref(), |gate, now| gate.receive(delivered, now));
+            changes = self.commit(recalled.as_ref(), |gate, now| gate.apply(Command::Receive(delivered), now).unwrap());
         }
         match changes {
             Some(changes) => {
@@ -115,43 +115,37 @@ impl Fleet {
         if self.mishap(0.0005) {
             self.crash(SECOND * 30);
         }
-        let Scheduler { gate: Some(gate), reviews, outages, ledger, .. } = &mut self.scheduler else { return None };
-        if let Some(review) = recalled.filter(|id| gate.review(id).is_none()).and_then(|id| reviews.get(id)) {
-            gate.restore(as_stored(review), self.now);
+        let Scheduler { gate: Some(gate), store, .. } = &mut self.scheduler else { return None };
+        if let Some(review) = recalled.filter(|id| gate.review(id).is_none()).and_then(|id| store.recall(id)) {
+            gate.apply(Command::Restore(Box::new(review)), self.now).unwrap();
         }
         event(gate, self.now);
         let changes = gate.poll(self.now);
-        reviews.extend(changes.reviews.iter().filter_map(|id| Some((id.clone(), gate.review(id)?.clone()))));
-        ledger.extend(changes.pages.iter().filter_map(|page| Some((page.clone(), gate.account(page)?.clone()))));
-        for pool in changes.pools {
-            match gate.outage(&pool) {
-                Some(outage) => outages.insert(pool, outage.clone()),
-                None => outages.remove(&pool),
-            };
-        }
+        store.commit(gate, &changes, self.now);
         Some((changes.reviews.into_iter().collect(), changes.actions))
     }
 
     fn act(&mut self, (changed, actions): (Vec<ReviewId>, Vec<Action>)) {
         let Some(gate) = &mut self.scheduler.gate else { return };
+        let notices =
+            actions.iter().filter_map(|action| if let Action::Tell(notice) = action { Some(notice) } else { None });
+        self.oracle.notices.extend(notices.map(|notice| view::notice(notice, gate).unwrap()));
         let mut attend = Vec::new();
         for id in &changed {
-            let Some((review, status)) = gate.review(id).zip(gate.status(id, self.now)) else { continue };
-            let needs_someone = matches!(status.state, State::NeedsAuthor | State::Escalated);
+            let Some((review, status)) = gate.review(id).zip(crate::status(gate, id, self.now)) else { continue };
+            let needs_someone = matches!(status.state, Phase::NeedsAuthor | Phase::Escalated);
             let pull = index_of(review.subject());
             attend.extend((needs_someone && self.oracle.attended.insert(id.clone())).then_some(pull));
             self.oracle.check(pull, &status, self.now);
-            gate.release(id);
+            gate.apply(Command::Release(id.clone()), self.now).unwrap();
         }
         let deadline = gate.next_deadline(self.now);
         attend.into_iter().for_each(|pull| self.after(SECOND * 60, Event::Attend(pull)));
         for action in &actions {
-            match action {
-                Action::Reply(message) if let Reply::Grant(grant) = &message.reply => {
-                    self.oracle.granted(&message.claim, grant, self.now);
-                }
-                Action::Tell(notice) => self.oracle.notices.push(notice.text.clone()),
-                _ => {}
+            if let Action::Reply(message) = action
+                && let Reply::Grant(grant) = &message.reply
+            {
+                self.oracle.granted(&message.claim, grant, self.now);
             }
         }
         if self.mishap(0.0005) {
@@ -160,7 +154,7 @@ impl Fleet {
         deadline.into_iter().for_each(|at| self.wake_at(at));
         for action in actions {
             match action {
-                Action::Look(look) => self.after(Duration::from_millis(5), Event::Read(self.scheduler.life, look)),
+                Action::Read(read) => self.after(Duration::from_millis(5), Event::Read(self.scheduler.life, read)),
                 Action::Publish { pool, job } => self.through_broker(|_| Event::Queue(pool.clone(), job.clone())),
                 Action::Reply(message) => self.through_broker(|_| Event::Reply(message.clone())),
                 Action::Tell(_) | Action::Count(_) => {}
@@ -170,8 +164,10 @@ impl Fleet {
 
     /// What the store holds in the end.
     pub fn audit(&mut self) {
-        let reviews = self.scheduler.reviews.values().map(as_stored).collect();
+        let store = &mut self.scheduler.store;
+        let reviews = self.pulls.iter().filter_map(|pull| store.recall(&pull.id)).collect();
         let gate = Gate::new(self.settings.clone(), Stored { reviews, ..Stored::default() }, self.now);
-        self.oracle.audit(&gate.statuses(self.now), self.scheduler.ledger.values().collect());
+        let statuses: Vec<_> = gate.reviews().map(|review| Status::of(review, gate.shared(), self.now)).collect();
+        self.oracle.audit(&statuses, &store.accounts(day_of(START), day_of(self.now)));
     }
 }

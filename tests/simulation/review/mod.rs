@@ -21,7 +21,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Ending::TurnedAway),
     ];
     prop_oneof![
-        30 => Just(Step::Look),
+        30 => Just(Step::Read),
         30 => pick().prop_map(Step::Claim),
         24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
         10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),

@@ -6,7 +6,10 @@ use brake1_common::{
     ids::{JobId, Sha},
     wire::{Claim, Grant, Task},
 };
-use brake1_scheduler::rules::{Outcome, State, Status};
+use brake1_scheduler::{
+    rules::review::Outcome,
+    view::{Phase, Status},
+};
 
 const FLOOR: usize = 3;
 
@@ -32,11 +35,11 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    pub fn granted(&mut self, claim: &Claim, grant: &Grant, looked_at: &Sha) {
+    pub fn granted(&mut self, claim: &Claim, grant: &Grant, last_read: &Sha) {
         let earlier = self.started.insert(claim.job.clone(), claim.clone());
         assert!(earlier.as_ref().is_none_or(|earlier| earlier == claim), "a job was started twice");
         let is_new_evaluator = earlier.is_none() && matches!(grant.task, Task::Evaluate { .. });
-        assert!(!is_new_evaluator || grant.baseline.head == *looked_at, "a job was started for a head that has moved");
+        assert!(!is_new_evaluator || grant.baseline.head == *last_read, "a job was started for a head that has moved");
     }
 
     pub fn turned_away(&mut self, job: &JobId) {
@@ -64,18 +67,18 @@ impl Oracle {
     pub fn check(&mut self, status: Status, plan: Option<(&str, Option<usize>)>) {
         assert_eq!(status.usage.input, self.tokens, "every reported token is counted once");
         let last = self.last.take();
-        let was_passed = last.as_ref().is_some_and(|last| last.state == State::Passed && last.head == status.head);
-        if status.state == State::Passed && !was_passed {
+        let was_passed = last.as_ref().is_some_and(|last| last.state == Phase::Passed && last.head == status.head);
+        if status.state == Phase::Passed && !was_passed {
             self.check_pass(&status, plan);
         }
-        assert!(status.state != State::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
+        assert!(status.state != Phase::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
         self.check_findings(&status);
 
         let situations = [
-            ("escalation", status.state == State::Escalated),
+            ("escalation", status.state == Phase::Escalated),
             ("repeat", status.findings.iter().any(|finding| finding.repeats.is_some())),
             ("superseded round", status.rounds.iter().any(|round| round.outcome == Outcome::Superseded)),
-            ("withdrawn pass", was_passed && status.state != State::Passed),
+            ("withdrawn pass", was_passed && status.state != Phase::Passed),
         ];
         self.seen.extend(situations.into_iter().filter(|(_, arose)| *arose).map(|(name, _)| name));
         self.last = Some(status);
@@ -83,7 +86,7 @@ impl Oracle {
 
     fn check_pass(&mut self, status: &Status, plan: Option<(&str, Option<usize>)>) {
         let Some((prompt, cap)) = plan else {
-            assert!(self.overridden.remove(&status.head), "it passed with neither a last look nor an override");
+            assert!(self.overridden.remove(&status.head), "it passed with neither a last read nor an override");
             self.seen.insert("override");
             return;
         };

@@ -10,23 +10,25 @@ use brake1_common::{
     wire::{Claim, Grant, Reply, Report, Task, ToScheduler},
 };
 use brake1_scheduler::{
-    config::Config,
+    config::{Config, Role, Settings},
     rules::{
-        Action, Actor, Audit, Gate, Look, Move, Panel, Plan, Position, Role, Seen, Settings, State, Status, Stored,
-        Subject, Terms, Trial, Work,
+        Command, Gate, Opening, Stored,
+        reads::{Audit, Panel, Plan, Position, Read, Seen, Subject, Terms, Trial, Wants, Work},
+        review::{Action, Actor, Move, MoveKind},
     },
+    view::{Phase, Status},
 };
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::oracle::Oracle;
-use crate::sha;
+use crate::{sha, store::SimulatedStore};
 
 /// A number picks one of whatever there is to pick from.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
-    /// Reads the repository for the look that is under way, or, the next time, delivers what was read.
-    Look,
+    /// Reads the repository for the read that is under way, or, the next time, delivers what was read.
+    Read,
     Claim(usize),
     Finish(usize, Ending),
     Move(usize, usize),
@@ -53,14 +55,15 @@ pub enum Ending {
 pub struct World {
     pub oracle: Oracle,
     gate: Gate,
+    store: SimulatedStore,
     settings: Settings,
     id: ReviewId,
     now: Timestamp,
     position: Position,
     policy: usize,
-    look: Option<Box<Look>>,
+    read: Option<Box<Read>>,
     seen: Option<Seen>,
-    looked_at: Sha,
+    last_read: Sha,
     queue: Vec<JobId>,
     claimed: Vec<Claim>,
     running: Vec<(Claim, Arc<Grant>)>,
@@ -89,19 +92,22 @@ impl World {
         };
         let mut gate = Gate::new(settings.clone(), Stored::default(), now);
         let subject = Subject { repo: "repo".into(), branch: "feature".into(), target: "main".into(), pull: None };
-        let id = gate.request(subject, position.clone(), Trial::default(), now);
-        let (oracle, look, seen, queue, claimed, running, sent) = Default::default();
+        let id = subject.review_id();
+        let opening = Opening { subject, position: position.clone(), trial: Trial::default(), predecessor: None };
+        gate.apply(Command::Open(Box::new(opening)), now).unwrap();
+        let (oracle, read, seen, queue, claimed, running, sent) = Default::default();
         let mut world = Self {
             oracle,
             gate,
+            store: SimulatedStore::new(),
             settings,
             id,
             now,
             position,
             policy,
-            look,
+            read,
             seen,
-            looked_at: sha(0),
+            last_read: sha(0),
             queue,
             claimed,
             running,
@@ -112,26 +118,21 @@ impl World {
     }
 
     fn status(&self) -> Status {
-        self.gate.status(&self.id, self.now).unwrap()
+        crate::status(&self.gate, &self.id, self.now).unwrap()
     }
 
     pub fn take(&mut self, step: Step) {
         self.now += Duration::from_millis(1);
         let mut plan = None;
         match step {
-            Step::Look => plan = self.look(),
+            Step::Read => plan = self.read(),
             Step::Claim(pick) => self.claim(pick),
             Step::Finish(pick, ending) => self.finish(pick, ending),
             Step::Move(kind, finding) => self.make_a_move(kind, finding),
             Step::Wait(seconds) => self.now += Duration::from_secs(seconds),
-            Step::Repeat(pick) => self
-                .sent
-                .iter()
-                .rev()
-                .nth(pick % 8)
-                .cloned()
-                .into_iter()
-                .for_each(|again| self.gate.receive(again, self.now)),
+            Step::Repeat(pick) => {
+                self.sent.iter().rev().nth(pick % 8).cloned().into_iter().for_each(|again| self.receive(again))
+            }
             Step::Push(head, tree) => {
                 self.position.baseline.head = sha(usize::from(head) * 8 + usize::from(tree));
                 self.position.tree = sha(tree.into());
@@ -140,7 +141,7 @@ impl World {
             Step::Silence => {
                 for _ in 0..8 {
                     self.now += self.settings.lease / 5;
-                    self.gate.receive(ToScheduler::Echo { sent_at: self.now }, self.now);
+                    self.receive(ToScheduler::Echo { sent_at: self.now });
                 }
             }
             Step::Restart => self.restart(),
@@ -154,15 +155,17 @@ impl World {
 
     fn act(&mut self) {
         let mut unwanted = Vec::new();
-        for action in self.gate.poll(self.now).actions {
+        let changes = self.gate.poll(self.now);
+        self.store.commit(&self.gate, &changes, self.now);
+        for action in changes.actions {
             match action {
-                Action::Look(look) => assert!(self.look.replace(look).is_none(), "two looks at once"),
+                Action::Read(read) => assert!(self.read.replace(read).is_none(), "two reads at once"),
                 Action::Publish { job, .. } => self.queue.push(job),
                 Action::Reply(message) => {
                     let was_claimed = self.claimed.extract_if(.., |claim| *claim == message.claim).count() > 0;
                     match message.reply {
                         Reply::Grant(grant) if was_claimed => {
-                            self.oracle.granted(&message.claim, &grant, &self.looked_at);
+                            self.oracle.granted(&message.claim, &grant, &self.last_read);
                             self.running.push((message.claim, grant));
                         }
                         Reply::Grant(_) if self.running.iter().all(|(claim, _)| *claim != message.claim) => {
@@ -177,15 +180,17 @@ impl World {
         }
         for claim in unwanted {
             let answer = Answer::Stopped(Stop::new(Cause::Interrupted, "not started"));
-            self.gate.receive(ToScheduler::Report(Report::new(claim, answer, None)), self.now);
+            self.receive(ToScheduler::Report(Report::new(claim, answer, None)));
         }
     }
 
-    fn look(&mut self) -> Option<Arc<Plan>> {
-        let look = self.look.as_ref()?;
+    fn read(&mut self) -> Option<Arc<Plan>> {
+        let read = self.read.as_ref()?;
         let Some(seen) = self.seen.take() else {
-            let planned = look.earlier.clone().map(|earlier| Seen::Planned(Arc::new(self.plan(earlier))));
-            self.seen = Some(planned.unwrap_or_else(|| Seen::At(self.position.clone())));
+            self.seen = Some(match &read.wants {
+                Wants::Plan(request) => Seen::Planned(Arc::new(self.plan(request.earlier.clone()))),
+                _ => Seen::At(self.position.clone()),
+            });
             return None;
         };
         let (position, plan) = match &seen {
@@ -193,8 +198,8 @@ impl World {
             Seen::At(position) => (position, None),
             _ => unreachable!("this repository can always be read"),
         };
-        (self.looked_at, self.look) = (position.baseline.head.clone(), None);
-        self.gate.looked(&self.id, seen, Default::default(), self.now);
+        (self.last_read, self.read) = (position.baseline.head.clone(), None);
+        self.gate.apply(Command::TakeReading(self.id.clone(), Box::new(seen.into())), self.now).unwrap();
         plan
     }
 
@@ -218,9 +223,13 @@ impl World {
         }
     }
 
+    fn receive(&mut self, message: ToScheduler) {
+        self.gate.apply(Command::Receive(message), self.now).unwrap();
+    }
+
     fn send(&mut self, message: ToScheduler) {
         self.sent.push(message.clone());
-        self.gate.receive(message, self.now);
+        self.receive(message);
     }
 
     fn claim(&mut self, pick: usize) {
@@ -283,35 +292,30 @@ impl World {
             _ => Move::Override { reason: "urgent".into(), at: None },
         };
         let role = if kind < 32 { Role::Author } else { Role::Human };
-        if role == Role::Human && made.name() == "override" {
+        if role == Role::Human && made.kind() == MoveKind::Override {
             self.oracle.overrode(&status.head);
         }
-        let is_refused = self.gate.make(&self.id, made, &Actor { name: "someone".into(), role }, self.now).is_err();
+        let is_refused = self
+            .gate
+            .apply(Command::Move(self.id.clone(), made, Actor { name: "someone".into(), role }), self.now)
+            .is_err();
         assert!(!is_refused || self.status().revision == status.revision, "a refused move changed something");
-        let stays_escalated = self.status().state == State::Escalated;
+        let stays_escalated = self.status().state == Phase::Escalated;
         assert!(
-            role == Role::Human || status.state != State::Escalated || stays_escalated,
+            role == Role::Human || status.state != Phase::Escalated || stays_escalated,
             "an author ended an escalation"
         );
     }
 
     fn restart(&mut self) {
-        let stored = serde_json::to_string(self.gate.review(&self.id).unwrap()).unwrap();
-        let outages =
-            self.settings.pools.keys().filter_map(|pool| Some((pool.clone(), self.gate.outage(pool)?.clone())));
-        let stored = Stored {
-            outages: outages.collect(),
-            reviews: vec![serde_json::from_str(&stored).unwrap()],
-            accounts: Vec::new(),
-        };
-        self.gate = Gate::new(self.settings.clone(), stored, self.now);
-        (self.look, self.seen) = (None, None);
+        self.gate = Gate::new(self.settings.clone(), self.store.load(self.now), self.now);
+        (self.read, self.seen) = (None, None);
     }
 
     /// The review has passed, and a job that was given up or cancelled reports a finding after all.
     pub fn report_late(&mut self) {
         self.take(Step::Push(101, 7));
-        for step in [Step::Wait(60), Step::Look, Step::Look, Step::Look, Step::Look, Step::Claim(0)] {
+        for step in [Step::Wait(60), Step::Read, Step::Read, Step::Read, Step::Read, Step::Claim(0)] {
             self.take(step);
         }
         let late = take(&mut self.running, 0);
@@ -329,20 +333,20 @@ impl World {
             let human = Actor { name: "human".into(), role: Role::Human };
             let reject = |id: &FindingId| Move::Reject { findings: vec![*id], reason: "no".into() };
             match status.state {
-                State::Passed if self.running.is_empty() && status.head == self.position.baseline.head => return,
-                State::NeedsAuthor | State::Escalated => {
+                Phase::Passed if self.running.is_empty() && status.head == self.position.baseline.head => return,
+                Phase::NeedsAuthor | Phase::Escalated => {
                     for made in status.pending.iter().map(reject).chain([Move::Retry { reason: None }]) {
-                        self.gate.make(&self.id, made, &human, self.now).ok();
+                        self.gate.apply(Command::Move(self.id.clone(), made, human.clone()), self.now).ok();
                     }
                     self.take(Step::Push(100, 8 + (turn % 200) as u8));
                 }
                 _ => {}
             }
             for claim in self.claimed.clone() {
-                self.gate.receive(ToScheduler::Claim { claim, pool: Default::default() }, self.now);
+                self.receive(ToScheduler::Claim { claim, pool: Default::default() });
             }
-            while !self.queue.is_empty() || !self.running.is_empty() || self.look.is_some() {
-                [Step::Claim(0), Step::Look, Step::Look, Step::Finish(0, Ending::Clean)]
+            while !self.queue.is_empty() || !self.running.is_empty() || self.read.is_some() {
+                [Step::Claim(0), Step::Read, Step::Read, Step::Finish(0, Ending::Clean)]
                     .into_iter()
                     .for_each(|step| self.take(step));
             }

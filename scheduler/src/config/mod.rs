@@ -1,0 +1,171 @@
+//! The operator's file, which can serve both scheduler and worker, and a repository's policy.
+
+mod axes;
+mod budget;
+mod github;
+mod glob;
+pub mod policy;
+mod services;
+mod settings;
+pub(crate) mod toml_file;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use brake1_common::{
+    ids::PoolName,
+    pool::{self, Pool, Usd, WrittenDuration},
+    usage::Money,
+};
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use self::{budget::*, github::*, glob::Globs, services::*, settings::Settings};
+use self::{
+    policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
+    toml_file::TomlFile,
+};
+
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub apply: Apply,
+    pub policy: Defaults,
+    pub scheduler: SchedulerConfig,
+    pub worker: WorkerConfig,
+    pub github: Option<GithubConfig>,
+    pub queue: Service,
+    pub store: Service,
+    /// Relative paths in the file start from here.
+    pub dir: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Apply {
+    #[default]
+    Trusted,
+    Never,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenConfig {
+    floor: Option<Spanned<usize>>,
+    apply: Apply,
+    retry_delay: Option<WrittenDuration>,
+    lease: Option<Spanned<WrittenDuration>>,
+    max_review_usd: Option<Spanned<Usd>>,
+    budgets: Vec<Spanned<Budget>>,
+    policy: WrittenPolicy,
+    scheduler: SchedulerConfig,
+    worker: WorkerConfig,
+    github: Option<Spanned<WrittenGithub>>,
+    queue: WrittenService,
+    store: WrittenService,
+    pools: BTreeMap<PoolName, Spanned<Pool>>,
+}
+
+impl Config {
+    /// With no file, every key has its default.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Self::parse("the built-in configuration", b"", PathBuf::from("/")) };
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read the configuration {name}"))?;
+        let dir = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Self::parse(&name, &bytes, dir)
+    }
+
+    pub fn parse(name: &str, bytes: &[u8], dir: PathBuf) -> anyhow::Result<Self> {
+        let file = TomlFile::new(name, bytes)?;
+        let mut written: WrittenConfig = file.parse()?;
+        if let Some(floor) = written.floor.as_ref().filter(|floor| !(1..=MAX_EVALUATORS).contains(floor.get_ref())) {
+            return Err(file.error_at(floor.span().start, &format!("`floor` must be from 1 to {MAX_EVALUATORS}")));
+        }
+        if let Some(lease) = written.lease.as_ref().filter(|lease| lease.get_ref().0 < SHORTEST_LEASE) {
+            return Err(file.error_at(lease.span().start, "`lease` must be at least 100ms"));
+        }
+        if let Some(ceiling) = written.max_review_usd.as_ref().filter(|ceiling| ceiling.get_ref().0 == Money(0)) {
+            return Err(
+                file.error_at(ceiling.span().start, "`max_review_usd` must be above zero, or no round could open")
+            );
+        }
+        check_fallbacks(&written.pools, &file)?;
+        check_budgets(&written.budgets, &file)?;
+        if written.pools.is_empty() {
+            written.pools.insert(PoolName::default(), Spanned::new(0..0, toml::from_str(pool::unconfigured())?));
+        }
+        for data_dir in [&mut written.scheduler.data_dir, &mut written.worker.data_dir].into_iter().flatten() {
+            *data_dir = dir.join(&data_dir);
+        }
+        let lease = written.lease.map_or(Duration::from_secs(30), |lease| lease.get_ref().0);
+        let github = written
+            .github
+            .as_ref()
+            .map(|github| github.get_ref().resolve(&dir).map_err(|fault| file.error_at(github.span().start, fault)));
+        let public_url = written.scheduler.public_url.clone();
+        let github = github.transpose()?.map(|github| GithubConfig { public_url, ..github });
+        let timing = github.clone().unwrap_or_default();
+        let settings = Settings {
+            sweep: timing.sweep,
+            ci_quiet: timing.ci_quiet,
+            ci_timeout: timing.ci_timeout,
+            floor: written.floor.map_or(3, Spanned::into_inner),
+            retry_delay: written.retry_delay.map_or(Duration::from_secs(10), |delay| delay.0),
+            lease,
+            watch_interval: lease / 6,
+            max_review: written.max_review_usd.map_or(Money::from_usd(100.0), |usd| usd.get_ref().0),
+            budgets: written.budgets.into_iter().map(Spanned::into_inner).collect(),
+            pools: written.pools.into_iter().map(|(name, pool)| (name, pool.into_inner())).collect(),
+        };
+        Ok(Self {
+            policy: Defaults::new(&written.policy, &file, &settings)?,
+            settings,
+            apply: written.apply,
+            scheduler: written.scheduler,
+            worker: written.worker,
+            github,
+            queue: written.queue.or("BRAKE1_AMQP_URL"),
+            store: written.store.or("BRAKE1_REDIS_URL"),
+            dir,
+        })
+    }
+}
+
+fn check_fallbacks(pools: &BTreeMap<PoolName, Spanned<Pool>>, file: &TomlFile) -> anyhow::Result<()> {
+    for (name, pool) in pools {
+        let (mut chain, mut last) = (vec![name], pool);
+        while let Some(next) = &last.get_ref().fallback {
+            let fault = |fault: String| file.error_at(last.span().start, &fault);
+            let is_circle = chain.contains(&next);
+            chain.push(next);
+            if is_circle {
+                let circle = brake1_common::text::join(&chain, ", then ");
+                return Err(fault(format!("the fallbacks lead in a circle ({circle}); remove one `fallback`")));
+            }
+            last = pools
+                .get(next)
+                .ok_or_else(|| fault(format!("the fallback `{next}` is no pool; add [pools.{next}]")))?;
+        }
+    }
+    Ok(())
+}
+
+fn check_budgets(budgets: &[Spanned<Budget>], file: &TomlFile) -> anyhow::Result<()> {
+    let mut seen = Vec::new();
+    for budget in budgets {
+        let key = (budget.get_ref().label(), budget.get_ref().per);
+        if seen.contains(&key) {
+            let fault = "another budget has the same `repos`, `per` and `window`; keep the one that should hold";
+            return Err(file.error_at(budget.span().start, fault));
+        }
+        seen.push(key);
+    }
+    Ok(())
+}

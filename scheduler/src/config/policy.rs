@@ -1,0 +1,257 @@
+//! `brake1.toml`: what a repository asks of its reviews, over the operator's defaults.
+
+use std::num::NonZeroUsize;
+
+use brake1_common::ids::PoolName;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+pub use super::axes::{Axis, REQUIREMENT};
+use super::{
+    axes::Axes,
+    glob::{Globs, PathGlobs},
+    settings::Settings,
+    toml_file::TomlFile,
+};
+
+pub const FILE_NAME: &str = "brake1.toml";
+pub const MAX_EVALUATORS: usize = 25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Enforce,
+    Advisory,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EvaluatorKind {
+    Judge,
+    /// A probe may invoke skills.
+    Probe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnApplyRefused {
+    Wait,
+    ReducedConfidence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnStandingRejections {
+    Pass,
+    Hold,
+}
+
+/// A GitHub user or team, as `@name` or `@org/team`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Mention(pub String);
+
+impl TryFrom<String> for Mention {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        let name = written.trim().trim_start_matches('@');
+        let is_name = (1..=140).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte));
+        if is_name {
+            Ok(Self(format!("@{name}")))
+        } else {
+            Err(format!("{written:?} is not \"@user\" or \"@org/team\""))
+        }
+    }
+}
+
+/// Declares each key once: as it is written, as it is in force, and how a layer sets it.
+macro_rules! keys {
+    ($($key:ident: $type:ty = $default:expr,)*) => {
+        #[derive(Clone, Debug, Serialize)]
+        pub struct Policy {
+            $(pub $key: $type,)*
+            pub context: ContextGlobs,
+        }
+
+        /// One layer: the operator's `[policy]` table, or a repository's file.
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct WrittenPolicy {
+            $($key: Option<Spanned<$type>>,)*
+            #[serde(default)]
+            context: WrittenContext,
+            locked: Option<Spanned<Vec<String>>>,
+        }
+
+        const KEYS: &[&str] =
+            &[$(stringify!($key),)* "context", "context.rules", "context.skills", "context.exclude"];
+
+        impl Default for Policy {
+            fn default() -> Self {
+                Self { $($key: $default,)* context: ContextGlobs::default() }
+            }
+        }
+
+        impl Policy {
+            /// Sets what the layer names, and returns the keys that were left as they are for being locked.
+            fn overlay(&mut self, layer: &WrittenPolicy, locked: &[String]) -> Vec<&'static str> {
+                let mut ignored = Vec::new();
+                let mut allows = |key: &'static str| {
+                    let is_locked = locked.iter().any(|lock| lock == key || key.split('.').next() == Some(lock));
+                    ignored.extend(is_locked.then_some(key));
+                    !is_locked
+                };
+                $(if let Some(value) = layer.$key.as_ref().filter(|_| allows(stringify!($key))) {
+                    self.$key = Clone::clone(value.get_ref());
+                })*
+                let (own, written) = (&mut self.context, &layer.context);
+                for (key, own, written) in [
+                    ("context.rules", &mut own.rules, &written.rules),
+                    ("context.skills", &mut own.skills, &written.skills),
+                    ("context.exclude", &mut own.exclude, &written.exclude),
+                ] {
+                    if let Some(globs) = written.as_ref().filter(|_| allows(key)) {
+                        *own = globs.clone();
+                    }
+                }
+                ignored
+            }
+        }
+    };
+}
+
+keys! {
+    mode: Mode = Mode::Enforce,
+    evaluators: usize = 3,
+    max_rounds: Option<NonZeroUsize> = None,
+    evaluator: EvaluatorKind = EvaluatorKind::Judge,
+    split_axes: bool = false,
+    compare_base: bool = false,
+    on_apply_refused: OnApplyRefused = OnApplyRefused::Wait,
+    on_standing_rejections: OnStandingRejections = OnStandingRejections::Pass,
+    pool: PoolName = PoolName::default(),
+    language: String = "en".to_owned(),
+    exempt: PathGlobs = PathGlobs::default(),
+    authors: Vec<String> = Vec::new(),
+    escalate_to: Vec<Mention> = Vec::new(),
+    required_checks: Vec<String> = Vec::new(),
+    axes: Axes = Axes::default(),
+}
+
+/// Which files are standing instructions, and of what kind.
+#[derive(Clone, Debug, Serialize)]
+pub struct ContextGlobs {
+    rules: PathGlobs,
+    skills: PathGlobs,
+    exclude: PathGlobs,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenContext {
+    rules: Option<PathGlobs>,
+    skills: Option<PathGlobs>,
+    exclude: Option<PathGlobs>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstructionKind {
+    Rule,
+    Skill,
+}
+
+impl Default for ContextGlobs {
+    fn default() -> Self {
+        let rules = ["CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules/**/*.md", "rules/**/*.md"];
+        Self {
+            rules: PathGlobs(Globs::built_in(&rules)),
+            skills: PathGlobs(Globs::built_in(&[".claude/skills/*/SKILL.md", "skills/*/SKILL.md"])),
+            exclude: PathGlobs::default(),
+        }
+    }
+}
+
+impl ContextGlobs {
+    pub fn kind_of(&self, path: &str) -> Option<InstructionKind> {
+        let kinds = [(&self.rules, InstructionKind::Rule), (&self.skills, InstructionKind::Skill)];
+        let (_, kind) = kinds.into_iter().find(|(globs, _)| globs.matches(path))?;
+        (!self.excludes(path)).then_some(kind)
+    }
+
+    pub fn excludes(&self, path: &str) -> bool {
+        self.exclude.matches(path)
+    }
+}
+
+impl WrittenPolicy {
+    /// Finds the faults that only the operator's settings can show.
+    fn check(&self, file: &TomlFile, settings: &Settings, skip: &[&str]) -> anyhow::Result<()> {
+        if let Some(evaluators) = self.evaluators.as_ref().filter(|_| !skip.contains(&"evaluators")) {
+            let (number, floor) = (*evaluators.get_ref(), settings.floor);
+            let fault = if number < floor {
+                Some(format!("is below the floor of {floor}; raise it, or have the operator lower `floor`"))
+            } else {
+                (number > MAX_EVALUATORS).then(|| format!("is over the limit of {MAX_EVALUATORS}; lower it"))
+            };
+            if let Some(fault) = fault {
+                return Err(file.error_at(evaluators.span().start, &format!("`evaluators = {number}` {fault}")));
+            }
+        }
+        match self.pool.as_ref().filter(|_| !skip.contains(&"pool")) {
+            Some(pool) if !settings.pools.contains_key(pool.get_ref()) => {
+                Err(file.error_at(pool.span().start, &no_such_pool(pool.get_ref(), settings.pools.keys())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn no_such_pool<'a>(pool: &PoolName, known: impl IntoIterator<Item = &'a PoolName>) -> String {
+    let pools = brake1_common::text::join(known, ", ");
+    format!("the configuration has no pool `{pool}`; set the policy's `pool` to one of: {pools}")
+}
+
+/// The organisation's policy, and the keys that a repository cannot change.
+#[derive(Clone, Debug)]
+pub struct Defaults {
+    policy: Policy,
+    locked: Vec<String>,
+}
+
+pub struct InForce {
+    pub policy: Policy,
+    /// Keys that the file sets in vain, since they are locked.
+    pub ignored: Vec<&'static str>,
+}
+
+impl Defaults {
+    pub(crate) fn new(written: &WrittenPolicy, file: &TomlFile, settings: &Settings) -> anyhow::Result<Self> {
+        written.check(file, settings, &[])?;
+        if let Some(locked) = &written.locked
+            && let Some(unknown) = locked.get_ref().iter().find(|key| !KEYS.contains(&key.as_str()))
+        {
+            let message = format!("cannot lock `{unknown}`; the policy's keys are {}", KEYS.join(", "));
+            return Err(file.error_at(locked.span().start, &message));
+        }
+        let mut policy = Policy::default();
+        policy.evaluators = policy.evaluators.max(settings.floor);
+        policy.overlay(written, &[]);
+        Ok(Self { policy, locked: written.locked.clone().map(Spanned::into_inner).unwrap_or_default() })
+    }
+
+    /// The policy of a repository whose file, called `name` in errors, holds `bytes`.
+    pub fn under(&self, name: &str, bytes: &[u8], settings: &Settings) -> anyhow::Result<InForce> {
+        let file = TomlFile::new(name, bytes)?;
+        let written: WrittenPolicy = file.parse()?;
+        if let Some(locked) = &written.locked {
+            return Err(file.error_at(locked.span().start, "`locked` belongs in the operator's configuration"));
+        }
+        let mut policy = self.policy.clone();
+        let ignored = policy.overlay(&written, &self.locked);
+        written.check(&file, settings, &ignored)?;
+        Ok(InForce { policy, ignored })
+    }
+}

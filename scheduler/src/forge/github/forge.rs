@@ -1,0 +1,181 @@
+//! Reads a pull request for the rules: its refs, its intent, its CI and the commands in its comments.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use async_trait::async_trait;
+use brake1_common::{
+    git::{Credential, Git},
+    ids::{Digest, Sha},
+};
+use jiff::Timestamp;
+
+use super::{GitHub, Repo, api, ci, conversation::SAME_MOMENT, models::PullRequest};
+use crate::{
+    forge::git::{NotAllowed, position, unmoved},
+    planner::{Forge, PullName, Wanted},
+    rules::{
+        reads::{Position, Pull, PullId, Read, Subject},
+        review::News,
+    },
+};
+
+/// A pull request's ref can lag its push.
+const REF_TRIES: u32 = 4;
+
+impl GitHub {
+    /// The first read fills in the target.
+    pub(super) fn subject_of(&self, repo: &Repo, number: u64) -> Subject {
+        let (branch, pull) = (format!("refs/pull/{number}/head"), Some(PullId { repo: repo.id, number }));
+        Subject { repo: self.url_of(&repo.name), branch, target: String::new(), pull }
+    }
+
+    async fn repo_of(&self, subject: &Subject) -> anyhow::Result<(Repo, u64)> {
+        let pull = subject.pull.context("this review is of no pull request")?;
+        let mut from_the_end = subject.repo.rsplit('/');
+        let (name, owner) = from_the_end.next().zip(from_the_end.next()).context("the repository has no name")?;
+        Ok((self.repo(pull.repo, &format!("{owner}/{name}")).await?, pull.number))
+    }
+
+    pub(super) async fn pull_request(&self, repo: &Repo, number: u64) -> anyhow::Result<PullRequest> {
+        let pull: PullRequest =
+            self.api(repo.installation)?.get(&format!("/repos/{}/pulls/{number}", repo.name)).await?;
+        // After a rename the old name leads to the new, until someone gives it to another repository.
+        ensure!(
+            pull.base.repo.as_ref().is_some_and(|base| base.id == repo.id),
+            "{} is now another repository",
+            repo.name
+        );
+        Ok(pull)
+    }
+
+    /// The target's tip, once the pull request's ref has been seen to stand at `head`.
+    async fn tip(&self, subject: &Subject, credential: &Credential, head: &Sha) -> anyhow::Result<Sha> {
+        for tries in 0..REF_TRIES {
+            tokio::time::sleep(Duration::from_millis(250) * tries).await;
+            let listed =
+                self.mirrors.remote_refs(&subject.repo, Some(credential), &[&subject.branch, &subject.target]).await?;
+            let at = |wanted: &str| {
+                listed.lines().find_map(|line| line.strip_suffix(wanted)?.strip_suffix('\t')?.parse::<Sha>().ok())
+            };
+            if at(&subject.branch).as_ref() == Some(head) {
+                return at(&subject.target).with_context(|| format!("the target {} is gone", subject.target));
+            }
+        }
+        bail!("GitHub has not yet moved {} to {}", subject.branch, head.short())
+    }
+}
+
+#[async_trait]
+impl Forge for GitHub {
+    async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
+        let PullName { repo: name, number } = wanted.pull.as_ref().context("name a pull request, as owner/repo#12")?;
+        ensure!(wanted.base.is_none(), "a pull request has a base of its own; drop --base");
+        ensure!(self.may_read(name), NotAllowed(self.url_of(name)));
+        let installation = self.installation_on(name).await?;
+        let pull = match self.api(installation)?.get::<PullRequest>(&format!("/repos/{name}/pulls/{number}")).await {
+            Err(error) if api::has_status(&error, &[404]) => {
+                bail!("{name}#{number} does not exist, or the credential cannot see it")
+            }
+            pull => pull?,
+        };
+        let base = pull.base.repo.context("the pull request has no repository")?;
+        let repo = Repo { id: base.id, name: base.full_name, installation };
+        self.remember(repo.clone());
+        Ok(self.subject_of(&repo, *number))
+    }
+
+    async fn target(&self, _subject: &Subject, _given: Option<&str>) -> anyhow::Result<String> {
+        Ok(String::new())
+    }
+
+    async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
+        let read_at = Timestamp::now();
+        let read = async {
+            let (repo, number) = self.repo_of(subject).await?;
+            anyhow::Ok((self.pull_request(&repo, number).await?, repo, number))
+        };
+        let (found, repo, number) = match read.await {
+            // It was deleted, or brake1 has lost access. If that returns, a sweep opens the review again.
+            Err(error) if api::has_status(&error, &[404, 410, 451]) => return Ok(None),
+            read => read?,
+        };
+        let base = found.base.repo.context("the pull request has no repository")?;
+        let repo = Repo { name: base.full_name, ..repo };
+        self.remember(repo.clone());
+        if found.state != "open" || !self.may_read(&repo.name) || !self.gates(&found.base.name, &base.default_branch) {
+            return Ok(None);
+        }
+
+        let subject = Subject { target: format!("refs/heads/{}", found.base.name), ..self.subject_of(&repo, number) };
+        let (head, credential) = (found.head.sha, self.read_credential(&repo).await?);
+        let tip = self.tip(&subject, &credential, &head).await?;
+        let author = found.user.map(|user| user.login).unwrap_or_default();
+        let known = last.filter(|last| last.baseline.head == head).and_then(|last| last.pull.as_ref());
+        let may_write = match known {
+            // Only someone with write access can have a branch here, and that is all there is to know of a bot.
+            _ if found.head.repo.is_some_and(|source| source.id == repo.id) => true,
+            Some(known) => known.may_write,
+            None => self.has_write_access(&*self.api(repo.installation)?, &repo.name, &author).await?,
+        };
+        let text = format!("Title: {}\n\n{}", found.title, found.body.unwrap_or_default().replace("\r\n", "\n"));
+        let pull = Pull {
+            repo_name: repo.name,
+            url: subject.repo.clone(),
+            target: subject.target.clone(),
+            source: found.head.label.unwrap_or(found.head.name),
+            author,
+            may_write,
+            draft: found.draft,
+            description: Digest::of([text.trim()]),
+            text: text.into(),
+            has_comments: found.comments > 0,
+            activity: Some(found.updated_at).filter(|at| *at + SAME_MOMENT <= read_at),
+        };
+        let position = match unmoved(last, &head, &tip) {
+            Some(position) => position,
+            None => {
+                let git = self.mirrors.holding(&subject.repo, Some(&credential), &[&head, &tip]).await?;
+                position(&git, &subject, head, tip).await?
+            }
+        };
+        Ok(Some(Position { pull: Some(pull), ..position }))
+    }
+
+    async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git> {
+        let (repo, _) = self.repo_of(subject).await?;
+        let credential = self.read_credential(&repo).await?;
+        self.mirrors
+            .holding(&self.url_of(&repo.name), Some(&credential), &[&position.baseline.head, &position.tip])
+            .await
+    }
+
+    async fn news(&self, read: &Read, position: &Position) -> anyhow::Result<News> {
+        let (repo, number) = self.repo_of(&read.subject).await?;
+        let pull = position.pull.as_ref().context("this position is of no pull request")?;
+        let comments = Some(self.comments(&repo, number, pull, &read.bookmark).await?);
+        if !read.wants_ci || pull.draft {
+            return Ok(News { checks: None, comments });
+        }
+        let checks = ci::checks(&*self.api(repo.installation)?, &repo.name, &position.baseline.head).await?;
+        Ok(News { checks: Some(checks), comments })
+    }
+
+    async fn was_merged(&self, subject: &Subject) -> anyhow::Result<bool> {
+        let (repo, number) = self.repo_of(subject).await?;
+        Ok(self.pull_request(&repo, number).await?.merged_at.is_some())
+    }
+
+    async fn intent(&self, subject: &Subject, pull: &Pull) -> anyhow::Result<String> {
+        let (repo, own_number) = self.repo_of(subject).await?;
+        self.with_linked_issues(&repo, own_number, pull).await
+    }
+
+    async fn workers_credential(&self, subject: &Subject) -> anyhow::Result<Option<Credential>> {
+        // A token can do far more than read, so it never leaves this process.
+        if self.token.is_some() {
+            return Ok(None);
+        }
+        self.read_credential(&self.repo_of(subject).await?.0).await.map(Some)
+    }
+}

@@ -1,0 +1,119 @@
+//! Acts on hints: opens the reviews of new pull requests, and has the others read.
+
+use std::{sync::Arc, time::Duration};
+
+use brake1_common::ids::{Digest, Sha};
+use futures_util::{StreamExt as _, stream};
+use tokio::sync::{Notify, mpsc};
+
+use super::{GitHub, Hint, Publisher, Repo, api::Limited};
+use crate::{
+    planner::Forge as _,
+    rules::{Command, Opening, reads::Trial, review::Refusal},
+    store::{Store, Table, Write},
+    writer::{Error, Handle},
+};
+
+const HINTS_AT_ONCE: usize = 8;
+const WAITING_HINTS: usize = 10_000;
+/// GitHub waits ten seconds for an answer.
+const STORE_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Intake {
+    pub(super) github: Arc<GitHub>,
+    pub(super) handle: Handle,
+    pub(super) publisher: Arc<Publisher>,
+    store: Arc<dyn Store>,
+    /// Each hint comes with its key in the store.
+    hints: mpsc::Sender<(String, Hint)>,
+    pub(super) sweep_now: Notify,
+}
+
+impl Intake {
+    /// The future sweeps and takes hints, and ends only if the store fails at the start.
+    pub fn start(
+        github: Arc<GitHub>,
+        handle: Handle,
+        publisher: Arc<Publisher>,
+        store: Arc<dyn Store>,
+    ) -> (Arc<Self>, impl Future<Output = anyhow::Result<()>>) {
+        let (hints, mut received) = mpsc::channel(WAITING_HINTS);
+        let intake = Arc::new(Self { github, handle, publisher, store, hints, sweep_now: Notify::new() });
+        let this = intake.clone();
+        let run = async move {
+            let left_over = stream::iter(this.store.records::<Hint>(Table::Hints).await?);
+            let hints = left_over.chain(stream::poll_fn(|cx| received.poll_recv(cx)));
+            let take = hints.for_each_concurrent(HINTS_AT_ONCE, |(key, hint)| this.take(key, hint));
+            tokio::join!(take, this.sweep_for_ever());
+            Ok(())
+        };
+        (intake, run)
+    }
+
+    pub(crate) async fn store(&self, hint: Hint) -> anyhow::Result<()> {
+        let permit = self.hints.try_reserve()?;
+        let key = uuid::Uuid::new_v4().to_string();
+        tokio::time::timeout(STORE_DEADLINE, self.store.commit(&[Write::put(Table::Hints, &key, &hint)])).await??;
+        permit.send((key, hint));
+        Ok(())
+    }
+
+    /// A hint that cannot be followed now is dropped, since a sweep finds whatever it was about.
+    async fn take(&self, key: String, hint: Hint) {
+        if let Err(error) = self.follow(hint).await {
+            tracing::warn!("leaving an event to the next sweep: {error:#}");
+            if !error.is::<Limited>() {
+                self.sweep_now.notify_one();
+            }
+        }
+        self.store.commit(&[Write::delete(Table::Hints, &key)]).await.ok();
+    }
+
+    async fn follow(&self, hint: Hint) -> anyhow::Result<()> {
+        match hint {
+            Hint::Sweep => self.sweep_now.notify_one(),
+            Hint::Pull { repo, .. }
+            | Hint::Ci { repo, .. }
+            | Hint::Rerun { repo, .. }
+            | Hint::MergeGroup { repo, .. }
+                if !self.github.may_read(&repo.name) => {}
+            Hint::Pull { repo, number } => self.read_or_open(&repo, number).await?,
+            Hint::Ci { repo, head } => self.handle.apply(Command::NoteCi { repo: repo.id, head }).await?,
+            Hint::Rerun { repo, head } => self.rerun(repo.id, head).await?,
+            Hint::MergeGroup { repo, head, branch } => self.announce_group(&repo, &branch, head).await?,
+        }
+        Ok(())
+    }
+
+    /// The Re-run button buys no new round: it reads everything afresh and posts the result again.
+    async fn rerun(&self, repo: u64, head: Sha) -> anyhow::Result<()> {
+        let sharing = self.handle.sharing_head(repo, head.clone()).await?;
+        for id in &sharing {
+            self.handle.status(id).await?;
+        }
+        self.publisher.post_again(repo, head, sharing).await
+    }
+
+    pub(super) async fn read_or_open(&self, repo: &Repo, number: u64) -> anyhow::Result<()> {
+        self.github.remember(repo.clone());
+        let subject = self.github.subject_of(repo, number);
+        match self.handle.apply(Command::Read(subject.review_id())).await {
+            Err(Error::Refused(Refusal::NoSuchReview(_))) => {}
+            known => return Ok(known?),
+        }
+        let Some(position) = self.github.locate(&subject, None).await? else { return Ok(()) };
+
+        // The predecessor is the last pull request from the same branch, unless that was merged.
+        let source = position.pull.as_ref().map(|pull| pull.source.as_str()).unwrap_or_default();
+        let key = format!("source-{}-{}", repo.id, Digest::of([source]).short());
+        let mut predecessor = None;
+        if let Some(earlier) = self.store.record::<u64>(Table::Notes, &key).await?.filter(|earlier| *earlier != number)
+            && self.github.pull_request(repo, earlier).await?.merged_at.is_none()
+        {
+            predecessor = Some(self.github.subject_of(repo, earlier).review_id());
+        }
+        let opening = Opening { subject, position, trial: Trial::default(), predecessor };
+        self.handle.apply(Command::Open(Box::new(opening))).await?;
+        self.store.commit(&[Write::put(Table::Notes, &key, &number)]).await
+    }
+}

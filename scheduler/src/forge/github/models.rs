@@ -1,0 +1,150 @@
+//! The few fields of GitHub's objects that brake1 reads. They serialize too, to be cached without the rest.
+
+use brake1_common::ids::Sha;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct App {
+    pub id: u64,
+    #[serde(default)]
+    pub slug: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Installation {
+    pub id: u64,
+}
+
+#[derive(Deserialize)]
+pub struct AccessToken {
+    pub token: String,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct User {
+    pub login: String,
+    #[serde(rename = "type", default)]
+    pub kind: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Repository {
+    pub id: u64,
+    pub full_name: String,
+    #[serde(default)]
+    pub default_branch: String,
+    #[serde(default)]
+    pub archived: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Repositories {
+    pub repositories: Vec<Repository>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Branch {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub sha: Sha,
+    /// A fork that has been deleted leaves no repository.
+    pub repo: Option<Repository>,
+    #[serde(default)]
+    pub label: Option<String>,
+}
+
+/// A pull request as a list gives it.
+#[derive(Serialize, Deserialize)]
+pub struct ListedPull {
+    pub number: u64,
+    pub updated_at: Timestamp,
+    pub head: Branch,
+    pub base: Branch,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PullRequest {
+    pub state: String,
+    pub merged_at: Option<Timestamp>,
+    #[serde(default)]
+    pub draft: bool,
+    pub title: String,
+    pub body: Option<String>,
+    pub user: Option<User>,
+    pub comments: u64,
+    pub updated_at: Timestamp,
+    pub head: Branch,
+    pub base: Branch,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Issue {
+    pub title: String,
+    pub body: Option<String>,
+    pub repository_url: String,
+    pub pull_request: Option<Empty>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Empty {}
+
+#[derive(Serialize, Deserialize)]
+pub struct IssueComment {
+    pub id: u64,
+    #[serde(default)]
+    pub body: String,
+    pub user: Option<User>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Permission {
+    pub permission: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CheckRun {
+    pub id: u64,
+    pub name: String,
+    pub head_sha: Sha,
+    pub status: String,
+    pub conclusion: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    pub external_id: Option<String>,
+    pub app: Option<App>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CheckRuns {
+    pub check_runs: Vec<CheckRun>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CommitStatus {
+    pub context: String,
+    pub state: String,
+    pub description: Option<String>,
+    pub updated_at: Timestamp,
+}
+
+/// The latest status of each context. Its own `state` is not read: it says pending when there are none.
+#[derive(Serialize, Deserialize)]
+pub struct CombinedStatus {
+    pub statuses: Vec<CommitStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GitRef {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub object: GitObject,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GitObject {
+    pub sha: Sha,
+}

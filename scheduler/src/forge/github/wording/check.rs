@@ -1,0 +1,135 @@
+//! The check: its result, its one line, its summary and its annotations.
+
+use std::collections::BTreeSet;
+
+use brake1_common::{
+    ids::{Digest, ReviewId},
+    instrument::{Decision, Finding},
+    text::{capitalised, count, join, shorten, visible},
+};
+use serde_json::{Value, json};
+
+use super::{fitting, how_to_answer, location, ruling};
+use crate::{
+    forge::github::inert::{prose, span},
+    rules::review::Clearance,
+    view::{Phase, Posting, Status, words},
+};
+
+const MAX_ANNOTATIONS: usize = 50;
+
+pub struct Check {
+    pub clearance: Clearance,
+    /// This review decides the check.
+    pub review: ReviewId,
+    pub title: String,
+    pub summary: String,
+    pub annotations: Vec<Value>,
+}
+
+impl Check {
+    /// `neutral` satisfies a required check, so nothing but advice may have it.
+    pub fn conclusion(&self) -> Option<&'static str> {
+        match self.clearance {
+            Clearance::Blocked => Some("failure"),
+            Clearance::Pending => None,
+            Clearance::Advisory => Some("neutral"),
+            Clearance::Cleared => Some("success"),
+        }
+    }
+
+    pub fn status_state(&self) -> &'static str {
+        if self.clearance.lets_merge() { "success" } else { self.conclusion().unwrap_or("pending") }
+    }
+
+    /// A status has 140 characters, none of them of four bytes.
+    pub fn description(&self) -> String {
+        shorten(&self.title.replace(|c: char| c.len_utf8() == 4, "?"), 137)
+    }
+
+    pub fn digest(&self, is_check_run: bool) -> String {
+        if !is_check_run {
+            return status_digest(self.status_state(), &self.description());
+        }
+        Digest::of([self.conclusion().unwrap_or_default(), &self.title, &self.summary]).short().to_owned()
+    }
+}
+
+pub fn status_digest(state: &str, description: &str) -> String {
+    Digest::of([state, description]).short().to_owned()
+}
+
+/// The check on a head that these pull requests share. The first of them decides it.
+pub fn check(postings: &[Posting]) -> Option<Check> {
+    let &Posting { clearance, pull, ref status, .. } = postings.first()?;
+    let whose = if postings.len() > 1 { format!("Pull request {}: ", pull.number) } else { String::new() };
+    let title =
+        format!("{}{whose}{}", if clearance == Clearance::Advisory { "Advisory. " } else { "" }, headline(status));
+
+    let mut lines = vec![prose(&title)];
+    if postings.len() > 1 {
+        let numbers = join(BTreeSet::from_iter(postings.iter().map(|posting| posting.pull.number)), ", ");
+        lines.push(format!("Pull requests {numbers} share this commit, and all of them must pass."));
+    }
+    if status.state.lets_merge() {
+        lines.extend(pass_summary(status));
+    } else if clearance != Clearance::Pending {
+        lines.extend(how_to_answer(status));
+    }
+    let raised_here = |finding: &&Finding| status.round_of(finding).head == status.head;
+    let annotations = status
+        .pending_findings()
+        .filter(raised_here)
+        .filter(|finding| finding.verified && !finding.removed)
+        .map(annotation);
+    let (title, summary) = (shorten(&visible(&title), 250), fitting(lines).join("\n\n"));
+    Some(Check {
+        clearance,
+        review: status.id.clone(),
+        title,
+        summary,
+        annotations: annotations.take(MAX_ANNOTATIONS).collect(),
+    })
+}
+
+/// The headline says nothing that changes from job to job, since each change costs a write.
+fn headline(status: &Status) -> String {
+    let until = status.resume_at.map(|at| format!(" until {}", words::minute(at))).unwrap_or_default();
+    let reason = shorten(&status.reason, 1_000);
+    match (status.state, &status.problem) {
+        (Phase::Passed, _) => format!("Passed: {reason}"),
+        (Phase::Skipped, _) => format!("Skipped: {reason}"),
+        (Phase::NeedsAuthor, _) => format!("Needs the author: {reason}"),
+        (Phase::Escalated | Phase::WaitingApproval, _) => format!("Needs a human: {reason}"),
+        (Phase::Paused, None) => format!("Paused{until}: {reason}"),
+        (Phase::Paused, Some(_)) => format!("Paused: {reason}"),
+        (Phase::WaitingCi, _) if status.resume_at.is_some() => format!("Waiting{until}: {reason}"),
+        (Phase::WaitingCi, _) => format!("Waiting: {reason}"),
+        (Phase::Evaluating | Phase::Closed, _) => format!("Evaluating {}", status.head.short()),
+    }
+}
+
+fn pass_summary(status: &Status) -> Vec<String> {
+    let mut lines =
+        vec![format!("{}, for {}.", count(status.rounds.len(), "round"), span(&status.usage.cost().to_string()))];
+    for finding in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
+        lines.push(format!(
+            "Left standing: **{}** at {}, {}",
+            finding.id,
+            location(finding),
+            ruling(finding).unwrap_or_default()
+        ));
+    }
+    let notes = status.notes(|paths| shorten(&paths.join(", "), 2_000));
+    lines.extend(notes.iter().map(|(label, text)| format!("{}: {}", capitalised(label), prose(&shorten(text, 4_000)))));
+    lines
+}
+
+/// Annotations are shown as plain text.
+fn annotation(finding: &Finding) -> Value {
+    json!({
+        "path": finding.path, "start_line": finding.line, "end_line": finding.line, "annotation_level": "failure",
+        "title": shorten(&visible(&format!("{} ({})", finding.id, finding.axis)), 250),
+        "message": shorten(&format!("{} ", join(finding.reasons.iter().map(|reason| visible(reason)), "\n\n")), 8_000),
+    })
+}

@@ -1,0 +1,77 @@
+//! Moves as forms, and a form that comes back as a move.
+
+use axum::http::StatusCode;
+use brake1_common::{
+    ids::{FindingId, Sha},
+    text::{capitalised, join},
+};
+use serde::Deserialize;
+
+use crate::{
+    http::failure::Failure,
+    rules::review::{Move, MoveKind},
+};
+
+/// A form has one reason, and a button for each move that could take it.
+pub(super) struct Form {
+    pub id: String,
+    pub findings: String,
+    /// A move on the head names the one that is shown, and holds for no other.
+    pub at: Option<Sha>,
+    pub buttons: Vec<Button>,
+}
+
+pub(super) struct Button {
+    pub kind: MoveKind,
+    pub label: String,
+    pub effect: &'static str,
+}
+
+impl Form {
+    /// `is_rejected` says that the moves are on a finding whose rejection keeps a pass back.
+    pub fn of(kinds: &[MoveKind], findings: &[FindingId], head: &Sha, is_rejected: bool) -> Option<Self> {
+        let (at, named) = (kinds.first()?.is_on_head().then(|| head.clone()), join(findings, " "));
+        let button = |&kind: &MoveKind| {
+            let (object, effect) = match kind {
+                MoveKind::Accept if is_rejected => (&*named, "Overturns the rejection. The author must fix it."),
+                MoveKind::Reject if is_rejected => (&*named, "Lets the rejection stand."),
+                MoveKind::Accept => (&*named, "A defect. The author must fix it."),
+                MoveKind::Reject => (&*named, "No defect. This is final."),
+                MoveKind::Distinct => (&*named, "No repeat. The author rules on it."),
+                MoveKind::Retry | MoveKind::Review => ("", "Goes on with fresh attempts, time or money."),
+                MoveKind::Approve => (head.short(), "Lets evaluators read this head, with its own rules applied."),
+                MoveKind::Override => (head.short(), "Passes this head without a clean round."),
+                MoveKind::Escaped => ("defect", "Goes into the report, and changes nothing."),
+            };
+            Button { kind, label: format!("{} {object}", capitalised(kind.name())).trim_end().to_owned(), effect }
+        };
+        let id = [join(kinds.iter().map(|kind| kind.name()), "-"), join(findings, "")].concat();
+        Some(Self { id, buttons: kinds.iter().map(button).collect(), findings: named, at })
+    }
+
+    /// The name of the move that cannot do without a reason.
+    pub fn needs_reason_for(&self) -> Option<&'static str> {
+        self.buttons.iter().find(|button| button.kind.needs_reason()).map(|button| button.kind.name())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Filled {
+    #[serde(rename = "move")]
+    kind: Option<MoveKind>,
+    findings: String,
+    at: String,
+    pub reason: String,
+}
+
+impl Filled {
+    pub fn to_move(&self) -> Result<Move, Failure> {
+        let malformed = || Failure::new(StatusCode::BAD_REQUEST, "that is no move; reload the page");
+        let findings = self.findings.split_whitespace().map(str::parse).collect::<Result<_, _>>();
+        let findings = findings.map_err(|_| malformed())?;
+        let reason = Some(self.reason.trim().replace("\r\n", "\n")).filter(|reason| !reason.is_empty());
+        // An empty `at` matches no head, so a form can never act on one that it did not show.
+        self.kind.and_then(|kind| kind.with(findings, reason, Some(self.at.clone()))).ok_or_else(malformed)
+    }
+}

@@ -1,0 +1,102 @@
+//! The pages: HTML that is rendered here, and works without its one script.
+
+mod assets;
+mod charts;
+mod forms;
+mod home;
+mod review;
+mod sign_in;
+mod spend;
+mod timeline;
+mod visitor;
+mod words;
+
+use askama::Template;
+use axum::{
+    Router,
+    http::{HeaderValue, StatusCode, header},
+    middleware,
+    response::{Html, IntoResponse, Response},
+    routing::{get, post},
+};
+
+pub(crate) use self::words::AsText;
+use self::words::Prose as _;
+use super::{failure::Failure, tokens::Tokens};
+use crate::writer::Handle;
+
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+#[derive(Clone)]
+struct Site {
+    handle: Handle,
+    tokens: Tokens,
+}
+
+pub(crate) fn routes(handle: Handle, tokens: Tokens) -> Router {
+    Router::new()
+        .route("/", get(home::show))
+        .route("/pools/{name}", post(home::give_order))
+        .route("/reviews/{id}", get(review::show).post(review::make_move))
+        .route("/reviews/{id}/look", post(review::read_now))
+        .route("/spend", get(spend::show))
+        .route("/sign-in", get(sign_in::show).post(sign_in::sign_in))
+        .route("/sign-out", post(sign_in::sign_out))
+        .merge(assets::routes())
+        .fallback(async || Trouble::new(StatusCode::NOT_FOUND, "there is no such page"))
+        .layer(middleware::map_response(confine))
+        .with_state(Site { handle, tokens })
+}
+
+async fn confine(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+type Page = Result<Response, Trouble>;
+
+fn html(template: &impl Template) -> Response {
+    template.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+}
+
+/// A failure, told as a page.
+#[derive(Template)]
+#[template(path = "trouble.html")]
+struct Trouble {
+    failure: Failure,
+    /// Where the browser goes on to at once.
+    onward: Option<String>,
+}
+
+impl Trouble {
+    fn new(code: StatusCode, message: impl Into<String>) -> Self {
+        Failure::new(code, message).into()
+    }
+}
+
+impl<E: Into<Failure>> From<E> for Trouble {
+    fn from(failure: E) -> Self {
+        Self { failure: failure.into(), onward: None }
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        self.failure.around(html(&self))
+    }
+}
+
+/// A path with those of the parameters that have a value.
+fn address(path: &str, parameters: &[(&str, &str)]) -> String {
+    let given = Vec::from_iter(parameters.iter().filter(|(_, value)| !value.is_empty()));
+    let query = serde_urlencoded::to_string(given).unwrap_or_default();
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}

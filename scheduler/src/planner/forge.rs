@@ -1,0 +1,45 @@
+//! Where changes live. A forge names a review's refs and tells where they stand.
+
+use async_trait::async_trait;
+use brake1_common::git::{Credential, Git};
+
+use super::wanted::Wanted;
+use crate::rules::{
+    reads::{Position, Pull, Read, Subject},
+    review::News,
+};
+
+#[async_trait]
+pub trait Forge: Send + Sync {
+    /// What someone means, by its lasting names. The target is still blank.
+    async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject>;
+
+    /// The lasting name of the ref that someone gave as the base, or of the default branch.
+    async fn target(&self, subject: &Subject, given: Option<&str>) -> anyhow::Result<String>;
+
+    /// Reads the refs afresh. None if the branch is gone.
+    async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
+
+    /// A repository that holds the commits of a position.
+    async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git>;
+
+    /// Reads CI and the commands in comments. A plain git repository has neither.
+    async fn news(&self, _read: &Read, _position: &Position) -> anyhow::Result<News> {
+        Ok(News::default())
+    }
+
+    /// Whether a pull request that is no longer open was merged.
+    async fn was_merged(&self, _subject: &Subject) -> anyhow::Result<bool> {
+        Ok(false)
+    }
+
+    /// What a pull request says that it is meant to do.
+    async fn intent(&self, _subject: &Subject, pull: &Pull) -> anyhow::Result<String> {
+        Ok(pull.text.to_string())
+    }
+
+    /// What a grant carries for fetching. Without one, a worker uses what it has.
+    async fn workers_credential(&self, _subject: &Subject) -> anyhow::Result<Option<Credential>> {
+        Ok(None)
+    }
+}

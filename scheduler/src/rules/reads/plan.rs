@@ -1,0 +1,132 @@
+//! What the policy asks for at one position.
+
+use std::sync::Arc;
+
+use brake1_common::{
+    git::ChangedFile,
+    ids::{AxisId, Digest, PoolName},
+    instrument::{Finding, Instrument},
+};
+use serde::{Deserialize, Serialize};
+
+use super::position::{Intent, Position, Pull};
+use crate::config::policy::{Mode, Policy};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub position: Position,
+    /// The plan's instruments tell of these findings.
+    pub earlier: Vec<Finding>,
+    /// A plain git repository has no intent, and none is read where no evaluator is to be asked.
+    pub intent: Option<Intent>,
+    pub terms: Terms,
+    pub work: Work,
+    pub instruments: Vec<(Digest, Arc<Instrument>)>,
+}
+
+/// The ways in which one command departs from the policy in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Trial {
+    /// The digest of a policy file that stands in for the target branch's.
+    pub policy: Option<Digest>,
+    pub no_apply: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Terms {
+    pub pool: PoolName,
+    pub max_rounds: Option<usize>,
+    pub hold_on_rejections: bool,
+    pub advisory: bool,
+    pub escalate_to: Vec<String>,
+    pub required_checks: Vec<String>,
+    pub trial: Trial,
+    pub deviations: Vec<String>,
+    pub confidence: Confidence,
+    /// Evaluators are told to read these changed files, since their diff is too big to send.
+    pub unsent: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    #[default]
+    Full,
+    Reduced,
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Skip(Skip),
+    AwaitApproval(RefusedApply),
+    Audit(Audit),
+}
+
+/// The change edits these rules, and may not write its own evaluators' instructions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RefusedApply {
+    pub rules: Vec<String>,
+    pub by_operator: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    EmptyDiff,
+    ModeOff,
+    Exempt,
+    OtherAuthor,
+}
+
+/// A round has `evaluators` slots on each of these panels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Audit {
+    pub evaluators: usize,
+    pub panels: Vec<Panel>,
+}
+
+/// The evaluators of a round who are all asked the same. The floor holds for each panel that gates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Panel {
+    pub instrument: Digest,
+    pub axes: Vec<AxisId>,
+    /// A panel that is given the unapplied context is for comparison, and does not gate.
+    pub gates: bool,
+}
+
+impl Skip {
+    /// Why no evaluator need see this change, if there is a reason.
+    pub fn of(policy: &Policy, files: &[ChangedFile], pull: Option<&Pull>) -> Option<Self> {
+        // People write a bot's name with or without what GitHub adds to it.
+        let plain = |login: &str| {
+            login.trim().trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]").to_lowercase()
+        };
+        let is_listed = |pull: &Pull| policy.authors.iter().any(|login| plain(login) == plain(&pull.author));
+        if files.is_empty() {
+            Some(Self::EmptyDiff)
+        } else if policy.mode == Mode::Off {
+            Some(Self::ModeOff)
+        } else if !policy.authors.is_empty() && pull.is_some_and(|pull| !is_listed(pull)) {
+            Some(Self::OtherAuthor)
+        } else {
+            // Both names of a renamed file count, or code could be moved out of the gate's sight.
+            files.iter().flat_map(ChangedFile::paths).all(|path| policy.exempt.matches(path)).then_some(Self::Exempt)
+        }
+    }
+}
+
+impl Audit {
+    pub fn gating(&self) -> impl Iterator<Item = &Panel> {
+        self.panels.iter().filter(|panel| panel.gates)
+    }
+}
+
+impl Plan {
+    pub fn asks(&self, panel: &Panel) -> bool {
+        matches!(&self.work, Work::Audit(audit) if audit.panels.contains(panel))
+    }
+
+    pub fn instrument(&self, wanted: &Digest) -> Option<&Arc<Instrument>> {
+        self.instruments.iter().find(|(digest, _)| digest == wanted).map(|(_, instrument)| instrument)
+    }
+}

@@ -1,0 +1,199 @@
+//! The steps that a trusted plan allows: to open a round, fill its empty slots, close it, or pass.
+
+use brake1_common::{instrument::Finding, usage::Money};
+use jiff::Timestamp;
+
+use super::{
+    Attempts, CiCheck, CiWait, Escalation, Job, Merged, Outcome, Pass, Review, Round, Shared, Standing, Task, Unready,
+    attempts::Step,
+    funding::{NewJobs, Unfunded},
+};
+use crate::rules::{
+    money::Allowance,
+    reads::{Audit, Intent, Plan, Work},
+};
+
+impl Review {
+    /// The plan must have been read after all that happened to the review. `checks` is None if CI was not read.
+    pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) {
+        let is_outdated = |intent: &Intent| self.unfinished_round().is_none() && intent.of != self.position.contents();
+        if plan.earlier == self.earlier() && !plan.intent.as_ref().is_some_and(is_outdated) {
+            self.adopt(plan, checks, shared, now);
+        }
+    }
+
+    pub(super) fn adopt(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) {
+        (self.planning.is_due, self.funding.wait) = (false, None);
+        // A pass on other terms than this command's has to be earned again, or found among the rounds.
+        if self
+            .standing_pass()
+            .is_some_and(|pass| pass == Pass::Override || plan.terms.trial == self.history.terms.trial)
+        {
+            return;
+        }
+        (self.standing, self.history.terms, self.planning.terms_are_old) = (None, plan.terms.clone(), false);
+        self.history.intent = plan.intent.clone().or(self.history.intent.take());
+        let jobs = &mut self.history.jobs;
+        // Nothing was reserved for these jobs, and their pool now has a price.
+        let is_unreserved = |job: &Job| !job.is_running() && job.most_it_costs() == Money(0);
+        jobs.cancel(now, |job| is_unreserved(job) && !Allowance::on(&plan.terms.pool, &shared.settings).is_free);
+        for job in jobs.0.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
+            job.pool = plan.terms.pool.clone();
+        }
+        jobs.cancel(now, |job| job.panel().is_some_and(|panel| !plan.asks(panel)));
+        match &plan.work {
+            _ if self.escalations.current().is_some() => {}
+            Work::Skip(skip) => self.standing = Some(Standing::Skipped(*skip)),
+            Work::AwaitApproval(refused) => self.standing = Some(Standing::AwaitingApproval(refused.clone())),
+            Work::Audit(audit) => {
+                self.advance_round(audit, shared, now);
+                if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
+                    match self.earned_pass(audit, shared.settings.floor) {
+                        Some(pass @ Pass::Clean { .. }) => self.pass_or_escalate(pass),
+                        _ if !self.get_ready(checks, shared, now) => {}
+                        Some(pass) => self.pass_or_escalate(pass),
+                        None => self.open_next_round(audit, plan.earlier.clone(), shared, now),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether a round may open now. If not, the review is left saying why.
+    fn get_ready(&mut self, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) -> bool {
+        let Some(pull) = &self.position.pull else { return true };
+        let (since, required) = (self.readiness.ci_since.unwrap_or(now), &self.history.terms.required_checks);
+        let unready = match checks {
+            _ if pull.draft => Some(Unready::Ci(CiWait::Draft)),
+            _ if self.readiness.lacks_approval(&self.position) => Some(Unready::Unapproved),
+            None => return false,
+            Some(checks) => CiWait::of(checks, required, since, &shared.settings, now).map(Unready::Ci),
+        };
+        self.readiness.ci_since = None;
+        match unready {
+            None => return true,
+            Some(Unready::Ci(CiWait::CiRunning { checks, deadline })) if deadline <= now => {
+                self.escalations.raise(Escalation::CiOverdue { since: deadline, checks });
+            }
+            Some(unready) => {
+                self.readiness.ci_since =
+                    matches!(&unready, Unready::Ci(wait) if wait.ends_at().is_some()).then_some(since);
+                self.standing = Some(Standing::Unready(unready));
+            }
+        }
+        false
+    }
+
+    fn open_next_round(&mut self, audit: &Audit, earlier: Vec<Finding>, shared: &Shared, now: Timestamp) {
+        let round = Round {
+            number: self.history.rounds.len() as u32 + 1,
+            baseline: self.position.baseline.clone(),
+            contents: self.history.intent.as_ref().map_or_else(|| self.position.contents(), |intent| intent.of.clone()),
+            opened_at: now,
+            ended_at: None,
+            audit: audit.clone(),
+            earlier,
+            attempts: Attempts::default(),
+            outcome: Outcome::Open,
+        };
+        let slots = round.empty_slots(&self.history.jobs, shared.settings.floor);
+        if let Some(allowance) = self.fund(slots.len(), false, shared, now) {
+            self.history.rounds.reserve_exact(1);
+            self.history.rounds.push(round);
+            self.queue(slots, allowance, now);
+        }
+    }
+
+    /// Closes the open round, tries again or escalates. The baseline has just been read, and is the round's.
+    fn advance_round(&mut self, audit: &Audit, shared: &Shared, now: Timestamp) {
+        let (settings, last) = (&shared.settings, self.history.rounds.len().saturating_sub(1));
+        // Verdicts that complete the round on its own terms are kept, whatever the new plan asks.
+        if self.open_round().is_none() || self.close_if_complete(settings.floor) {
+            return;
+        }
+        self.history.rounds[last].audit = audit.clone();
+        if self.close_if_complete(settings.floor) {
+            return;
+        }
+        let is_retry = match self.history.rounds[last].step(&self.history.jobs, settings) {
+            Step::Continue => false,
+            Step::RetryAt(at) if at <= now => true,
+            Step::Exhausted => {
+                self.end_round(Outcome::Short);
+                return self.escalations.raise(Escalation::RoundFellShort);
+            }
+            Step::Running | Step::RetryAt(_) => return,
+        };
+        let slots = self.history.rounds[last].empty_slots(&self.history.jobs, settings.floor);
+        let Some(allowance) = self.fund(slots.len(), true, shared, now) else { return };
+        if is_retry {
+            self.history.rounds[last].attempts.begin_next();
+        }
+        self.queue(slots, allowance, now);
+    }
+
+    fn close_if_complete(&mut self, floor: usize) -> bool {
+        let jobs = &self.history.jobs;
+        let is_complete =
+            |round: &&Round| !jobs.evaluators(round.number).any(Job::is_live) && round.has_floor(jobs, floor);
+        let Some(round) = self.open_round().filter(is_complete) else { return false };
+        let (number, raised) = (round.number, Merged::of(round.gating_verdicts(jobs)));
+        self.end_round(Outcome::Clean);
+        self.add_findings(number, raised);
+        true
+    }
+
+    pub(super) fn end_round(&mut self, outcome: Outcome) {
+        self.history.rounds.last_mut().into_iter().for_each(|round| round.end(outcome));
+    }
+
+    /// Any finding that is new withdraws a pass.
+    pub(super) fn add_findings(&mut self, round: u32, raised: Vec<Merged>) {
+        let round = &mut self.history.rounds[round as usize - 1];
+        if self.history.findings.add(round, raised) {
+            round.outcome = Outcome::Findings;
+            self.standing.take_if(|standing| matches!(standing, Standing::Passed(_)));
+        }
+    }
+
+    fn queue(&mut self, slots: Vec<Task>, allowance: Allowance, now: Timestamp) {
+        let Some(Round { number, audit, attempts, .. }) = self.history.rounds.last() else { return };
+        let jobs = &mut self.history.jobs.0;
+        for job in jobs.iter_mut().filter(|job| job.attempt < attempts.current && job.verdict().is_some()) {
+            job.is_carried |= audit.panels.iter().any(|panel| job.is_on(*number, panel));
+        }
+        let job = |task| Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now);
+        jobs.extend(slots.into_iter().map(job));
+    }
+
+    pub(super) fn allowance(
+        &self,
+        count: usize,
+        finishes_work: bool,
+        shared: &Shared,
+        now: Timestamp,
+    ) -> Result<Allowance, Unfunded> {
+        let new = NewJobs { count, pool: &self.history.terms.pool, finishes_work };
+        self.funding.allowance(&new, &self.history.jobs, &self.reservation, shared, now)
+    }
+
+    /// As `allowance`, and the review is left saying why if it gets none.
+    pub(super) fn fund(
+        &mut self,
+        count: usize,
+        finishes_work: bool,
+        shared: &Shared,
+        now: Timestamp,
+    ) -> Option<Allowance> {
+        if self.escalations.is_for_money() {
+            return None;
+        }
+        self.funding.wait = None;
+        match self.allowance(count, finishes_work, shared, now) {
+            Ok(allowance) => return Some(allowance),
+            Err(Unfunded::Waits(wait)) => self.funding.wait = Some(wait),
+            Err(Unfunded::Escalates(escalation)) => self.escalations.raise(escalation),
+        }
+        None
+    }
+}

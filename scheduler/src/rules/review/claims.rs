@@ -1,0 +1,166 @@
+//! Grants each job once, and follows it through its worker's heartbeats.
+
+use std::{sync::Arc, time::Duration};
+
+use brake1_common::{
+    ids::{FindingId, PoolName},
+    wire::{self, Claim, Grant, Progress, Reply},
+};
+use jiff::Timestamp;
+
+use super::{Booked, Job, JobState, KeptFinding, Review, Run, Shared, Task};
+use crate::rules::pools::Start;
+
+const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A claim that waits for a read of the forge.
+#[derive(Clone, Debug)]
+pub(super) struct WaitingClaim {
+    pub claim: Claim,
+    pool: PoolName,
+    pub until: Timestamp,
+}
+
+enum Ungranted {
+    Refuse,
+    ReadFirst { lacks_instrument: bool },
+}
+
+impl Review {
+    pub(in crate::rules) fn claim(&mut self, claim: Claim, pool: PoolName, shared: &mut Shared, now: Timestamp) {
+        match self.grant(&claim, &pool, shared, now) {
+            Ok(grant) => {
+                self.start(&claim, &grant, shared, now);
+                shared.reply(claim, Reply::Grant(Arc::new(grant)));
+            }
+            Err(Ungranted::Refuse) => return shared.reply(claim, Reply::Refuse),
+            Err(Ungranted::ReadFirst { lacks_instrument }) => {
+                if lacks_instrument {
+                    self.mark_for_plan();
+                }
+                if self.claims.iter().all(|waiting| waiting.claim != claim) {
+                    self.claims.push(WaitingClaim { claim, pool, until: now + CLAIM_PATIENCE });
+                    self.reads.want();
+                }
+            }
+        }
+        self.update(shared, now);
+    }
+
+    pub(super) fn answer_waiting_claims(&mut self, shared: &mut Shared, now: Timestamp) {
+        for WaitingClaim { claim, pool, .. } in std::mem::take(&mut self.claims) {
+            self.claim(claim, pool, shared, now);
+        }
+    }
+
+    /// A worker takes no other job while it waits for an answer, so one host that hangs would stall all of them.
+    pub(in crate::rules) fn refuse_overdue_claims(&mut self, shared: &mut Shared, now: Timestamp) {
+        for WaitingClaim { claim, .. } in self.claims.extract_if(.., |waiting| waiting.until <= now) {
+            self.reads.note_slow();
+            shared.reply(claim, Reply::Refuse);
+        }
+    }
+
+    fn grant(&self, claim: &Claim, name: &PoolName, shared: &Shared, now: Timestamp) -> Result<Grant, Ungranted> {
+        let (job, pool) =
+            self.history.jobs.named(&claim.job).zip(shared.settings.pools.get(name)).ok_or(Ungranted::Refuse)?;
+        let task = self.task_of(job);
+        let read_first = Ungranted::ReadFirst { lacks_instrument: task.is_none() };
+        let (model, price) = match &job.state {
+            // The grant was lost on its way, so the same claim gets it again.
+            JobState::Running(run) if run.claim == *claim => (&run.model, run.price),
+            JobState::Waiting { .. } if shared.pools.queued_on(&claim.job) == Some(name) => {
+                if job.is_evaluator() && (self.planning.is_due || !self.reads.is_fresh(now)) {
+                    return Err(read_first);
+                }
+                (&pool.model, pool.price)
+            }
+            _ => return Err(Ungranted::Refuse),
+        };
+        Ok(Grant {
+            task: task.ok_or(if self.reads.problem().is_some() { Ungranted::Refuse } else { read_first })?,
+            repo: self.subject.repo.clone(),
+            credential: None,
+            baseline: self.history.rounds[job.round as usize - 1].baseline.clone(),
+            round: job.round,
+            attempt: job.attempt,
+            pool: name.clone(),
+            model: model.clone(),
+            allowance: job.allowance.usd.min(pool.max_job),
+            price,
+            timeout: pool.timeout,
+            lease: shared.settings.lease,
+        })
+    }
+
+    /// None while the instrument is not in memory. The writer adds a recurrence check's prompt on the way out.
+    fn task_of(&self, job: &Job) -> Option<wire::Task> {
+        let shown = |ids: &[FindingId]| {
+            ids.iter().filter_map(|id| self.history.findings.named(*id)).map(KeptFinding::shown).collect()
+        };
+        Some(match &job.task {
+            Task::Evaluate { slot, panel } => {
+                let instrument = self.reads.plan.as_ref()?.instrument(&panel.instrument)?.clone();
+                wire::Task::Evaluate { slot: *slot, instrument }
+            }
+            Task::Recurrence { findings, settled } => {
+                wire::Task::Recurrence { prompt: String::new(), findings: shown(findings), settled: shown(settled) }
+            }
+        })
+    }
+
+    fn start(&mut self, claim: &Claim, grant: &Grant, shared: &mut Shared, now: Timestamp) {
+        shared.pools.workers.heard.insert(claim.job.clone(), now);
+        let jobs = &mut self.history.jobs;
+        let follows =
+            jobs.named(&claim.job).and_then(|job| jobs.start_of(job, &shared.settings)) == Some(Start::Follows);
+        let Some(job) = jobs.named_mut(&claim.job).filter(|job| !job.is_running()) else { return };
+        job.pool = grant.pool.clone();
+        job.state = JobState::Running(Run {
+            claim: claim.clone(),
+            started_at: now,
+            model: grant.model.clone(),
+            price: grant.price,
+            usage: None,
+            uncounted: Default::default(),
+            reported: false,
+            leads: !follows && job.shares_a_cache(&shared.settings),
+            booked: Booked::Nothing,
+        });
+    }
+
+    /// Returns whether the job should go on.
+    pub(in crate::rules) fn progress(
+        &mut self,
+        Progress { claim, pulse }: &Progress,
+        shared: &mut Shared,
+        now: Timestamp,
+    ) -> bool {
+        let Some(job) = self.history.jobs.named_mut(&claim.job) else { return false };
+        let (is_running, pool) = (job.is_running(), job.pool.clone());
+        let Some(run) = job.run_of(claim) else { return false };
+        let (before, started_at) = ((run.usage, run.leads), run.started_at);
+        run.note_usage(pulse.usage);
+        run.leads &= !pulse.has_begun;
+        if (run.usage, run.leads) != before {
+            self.update(shared, now);
+        }
+        if pulse.has_begun {
+            shared.pools.response_began(&pool, started_at, &shared.settings, now);
+        }
+        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, now));
+        if is_running {
+            shared.pools.workers.heard.insert(claim.job.clone(), now);
+        }
+        is_running || self.history.jobs.named(&claim.job).is_some_and(|job| self.could_still_use(job))
+    }
+
+    /// A job that was given up for lost has been paid for, so it may finish while its answer is of use.
+    fn could_still_use(&self, job: &Job) -> bool {
+        let is_of_use = match job.is_evaluator() {
+            true => self.unfinished_round().is_some_and(|round| round.number == job.round),
+            false => self.recurrence_check.is_some(),
+        };
+        is_of_use && !job.is_cancelled()
+    }
+}

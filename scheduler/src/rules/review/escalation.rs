@@ -1,0 +1,151 @@
+//! What calls in a human, and the log of each time that one was called. Only a human's move ends an escalation.
+
+use brake1_common::{ids::FindingId, usage::Money};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::moves::{MoveKind, RecordedMove};
+use crate::config::BudgetName;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Escalation {
+    /// These findings repeat settled ones.
+    Recurrence(Vec<FindingId>),
+    /// This outlives the round, which a push supersedes.
+    RoundFellShort,
+    CheckFellShort,
+    CiOverdue {
+        since: Timestamp,
+        checks: Vec<String>,
+    },
+    ReviewCeiling(Money),
+    RoundTooDear {
+        need: Money,
+        budget: BudgetName,
+    },
+    /// The policy keeps a pass back until a human has seen these rejections.
+    StandingRejections(Vec<FindingId>),
+}
+
+/// Of several causes at once, the first in this order is the one that a review shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = Escalation)]
+pub enum EscalationCause {
+    Recurrence,
+    RoundFellShort,
+    CheckFellShort,
+    CiOverdue,
+    ReviewCeiling,
+    RoundTooDear,
+    StandingRejections,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Escalations {
+    /// These are in the order of their causes. A late verdict can raise a second one behind a human's back.
+    pub open: Vec<Escalation>,
+    pub log: Vec<Escalated>,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Escalated {
+    pub cause: EscalationCause,
+    pub at: Timestamp,
+    pub answered_at: Option<Timestamp>,
+    /// The human found that the finding was no repeat.
+    pub was_distinct: bool,
+}
+
+impl EscalationCause {
+    pub const ALL: [Self; 7] = [
+        Self::Recurrence,
+        Self::RoundFellShort,
+        Self::CheckFellShort,
+        Self::CiOverdue,
+        Self::ReviewCeiling,
+        Self::RoundTooDear,
+        Self::StandingRejections,
+    ];
+
+    pub fn takes_retry(self) -> bool {
+        !matches!(self, Self::Recurrence | Self::StandingRejections)
+    }
+}
+
+impl Escalation {
+    pub fn cause(&self) -> EscalationCause {
+        match self {
+            Self::Recurrence(_) => EscalationCause::Recurrence,
+            Self::RoundFellShort => EscalationCause::RoundFellShort,
+            Self::CheckFellShort => EscalationCause::CheckFellShort,
+            Self::CiOverdue { .. } => EscalationCause::CiOverdue,
+            Self::ReviewCeiling(_) => EscalationCause::ReviewCeiling,
+            Self::RoundTooDear { .. } => EscalationCause::RoundTooDear,
+            Self::StandingRejections(_) => EscalationCause::StandingRejections,
+        }
+    }
+
+    pub fn findings(&self) -> &[FindingId] {
+        if let Self::Recurrence(findings) | Self::StandingRejections(findings) = self { findings } else { &[] }
+    }
+}
+
+impl Escalations {
+    pub fn current(&self) -> Option<&Escalation> {
+        self.open.first()
+    }
+
+    /// When the current escalation began.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.log.last().filter(|last| last.answered_at.is_none()).map(|last| last.at)
+    }
+
+    fn of(&self, cause: EscalationCause) -> Option<&Escalation> {
+        self.open.iter().find(|open| open.cause() == cause)
+    }
+
+    pub(super) fn has(&self, cause: EscalationCause) -> bool {
+        self.of(cause).is_some()
+    }
+
+    pub(super) fn findings(&self, cause: EscalationCause) -> &[FindingId] {
+        self.of(cause).map_or(&[], Escalation::findings)
+    }
+
+    pub(super) fn is_for_money(&self) -> bool {
+        self.has(EscalationCause::ReviewCeiling) || self.has(EscalationCause::RoundTooDear)
+    }
+
+    /// Replaces any escalation of the same cause. One over no findings is none.
+    pub fn raise(&mut self, escalation: Escalation) {
+        self.open.retain(|open| open.cause() != escalation.cause());
+        if escalation.cause().takes_retry() || !escalation.findings().is_empty() {
+            self.open.push(escalation);
+            self.open.sort_by_key(Escalation::cause);
+        }
+    }
+
+    /// A human has decided on this finding. An escalation over findings ends with its last one.
+    pub(super) fn answer(&mut self, finding: FindingId) {
+        self.open.retain_mut(|open| {
+            let (Escalation::Recurrence(ids) | Escalation::StandingRejections(ids)) = open else { return true };
+            ids.retain(|id| *id != finding);
+            !ids.is_empty()
+        });
+    }
+
+    /// Brings the log up to date, and returns an escalation that has just begun.
+    pub(super) fn update_log(&mut self, moves: &[RecordedMove], now: Timestamp) -> Option<&Escalation> {
+        let current = self.open.first();
+        if let Some(last) = self.log.last_mut().filter(|last| last.answered_at.is_none()) {
+            if Some(last.cause) == current.map(Escalation::cause) {
+                return None;
+            }
+            last.was_distinct = moves.iter().any(|one| one.time >= last.at && one.made.kind() == MoveKind::Distinct);
+            last.answered_at = Some(now);
+        }
+        self.log.push(Escalated { cause: current?.cause(), at: now, answered_at: None, was_distinct: false });
+        current
+    }
+}

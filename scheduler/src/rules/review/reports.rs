@@ -1,0 +1,123 @@
+//! How a job ends: where its verdict goes, and which stops use up an attempt.
+
+use brake1_common::{
+    answer::{Answer, AxisAnswer, Cause, Recurrence, Stop},
+    ids::{JobId, PoolName},
+    own_stop::OwnStop,
+    wire::Report,
+};
+use jiff::Timestamp;
+
+use super::{Count, End, Escalation, EscalationCause, Job, JobState, Merged, Notice, Review, Shared, Task, verdict};
+use crate::rules::pools::Refused;
+
+/// After being turned away this often while others got through, a job is taken to be at fault itself.
+const MAX_SINGLED_OUT: u32 = 5;
+
+impl Review {
+    pub(in crate::rules) fn report(&mut self, report: Report, shared: &mut Shared, now: Timestamp) {
+        let Report { claim, answer, pulse, models } = report;
+        // A worker that is told to stop gives up the claims that it still waits on.
+        self.claims.retain(|waiting| waiting.claim != claim);
+        let Some(job) = self.history.jobs.named_mut(&claim.job) else { return };
+        let (task, pool, is_running) = (job.task.clone(), job.pool.clone(), job.is_running());
+        let Some(run) = job.run_of(&claim) else { return };
+        run.note_usage(pulse.usage);
+        (run.reported, run.uncounted) = (true, pulse.uncounted);
+        let (started_at, is_billed) = (run.started_at, run.usage.map_or(pulse.has_begun, |usage| usage.tokens() > 0));
+
+        let answer = verdict::judge(&task, answer, &run.model, &models);
+        if is_billed || !matches!(&answer, Answer::Stopped(stop) if stop.cause.is_the_pools()) {
+            shared.count(Count::Job(pool.clone(), started_at.duration_until(now).unsigned_abs()));
+        }
+        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, now));
+        match answer {
+            Answer::Stopped(stop) if !stop.cause.is_the_pools() => return self.stop(&claim.job, stop, shared, now),
+            Answer::Stopped(stop) => {
+                let refusal = Refused { job: claim.job, started_at, stop };
+                if is_running && !is_billed {
+                    return self.turn_away(&pool, refusal, shared, now);
+                }
+                refused(&pool, &refusal, shared, now);
+                return self.stop(&refusal.job, refusal.stop, shared, now);
+            }
+            Answer::Axes(axes) => self.take_verdict(&claim.job, axes, now),
+            Answer::Recurrences(found) => {
+                job.end(End::Verdict(Vec::new()), now);
+                self.take_recurrences(&task, &found, now);
+            }
+        }
+        shared.pools.got_through(&pool, started_at, &shared.settings, now);
+        self.reads.outdate();
+        self.update(shared, now);
+    }
+
+    fn take_verdict(&mut self, id: &JobId, axes: Vec<AxisAnswer>, now: Timestamp) {
+        let Some(job) = self.history.jobs.named_mut(id) else { return };
+        let (number, Task::Evaluate { slot, panel }) = (job.round, job.task.clone()) else { return };
+        let round = &self.history.rounds[number as usize - 1];
+        let is_late = round.is_complete() && round.audit.gating().any(|own| *own == panel);
+        let raised_late = is_late.then(|| Merged::of([&axes[..]]));
+        job.end(End::Verdict(axes), now);
+        // The verdict may complete a round that waits for the money to replace it.
+        self.funding.wait = None;
+        if !round.is_complete() {
+            self.history.jobs.cancel_surplus(number, &panel, slot, round.audit.evaluators, now);
+        }
+        raised_late.into_iter().for_each(|raised| self.add_findings(number, raised));
+    }
+
+    /// The first valid answer counts, late or not, unless the check has escalated: the `retry` that ends that asks again.
+    fn take_recurrences(&mut self, task: &Task, found: &[Recurrence], now: Timestamp) {
+        let has_escalated = self.escalations.has(EscalationCause::CheckFellShort);
+        let Some(check) = self.recurrence_check.take_if(|check| check.task() == *task && !has_escalated) else {
+            return;
+        };
+        self.history.findings.show(&check.findings, found);
+        let repeats = self.history.findings.ids(|finding| finding.repeats.is_some() && finding.needs_ruling());
+        self.escalations.raise(Escalation::Recurrence(repeats));
+        self.history.jobs.cancel(now, |job| job.task == *task);
+        self.funding.wait = None;
+    }
+
+    /// A job that was cancelled or given up for lost has had its end already, and only its usage is news.
+    pub(in crate::rules) fn stop(&mut self, id: &JobId, stop: Stop, shared: &mut Shared, now: Timestamp) {
+        let (cause, job) = (stop.cause, self.history.jobs.named_mut(id).filter(|job| job.is_live()));
+        let stopped = job.map(|job| {
+            job.end(End::Stopped(stop.shortened()), now);
+            shared.count(Count::Stop(id.clone(), job.pool.clone(), cause));
+            job.clone()
+        });
+        self.reads.outdate();
+        self.update(shared, now);
+        // An interrupted evaluator is replaced at once if there is money, and otherwise once its attempt has ended.
+        if let Some(job) = stopped.filter(|job| cause == Cause::Interrupted && job.is_evaluator())
+            && let Ok(allowance) = self.allowance(1, true, shared, now)
+        {
+            let pool = self.history.terms.pool.clone();
+            self.history.jobs.0.push(Job::waiting(job.round, job.attempt, job.task, pool, allowance, now));
+            self.update(shared, now);
+        }
+    }
+
+    /// The job has audited nothing, so it waits for the pool again and uses up no attempt.
+    fn turn_away(&mut self, pool: &PoolName, refusal: Refused, shared: &mut Shared, now: Timestamp) {
+        let Some(job) = self.history.jobs.named_mut(&refusal.job) else { return };
+        job.refusals += 1;
+        job.singled_out += u32::from(shared.pools.singles_out(pool, &refusal, job.turned_away_at.replace(now)));
+        shared.count(Count::TurnedAway(pool.clone(), refusal.stop.cause));
+        if job.singled_out >= MAX_SINGLED_OUT {
+            return self.stop(&refusal.job, OwnStop::SingledOut(&refusal.stop).into(), shared, now);
+        }
+        (job.state, job.pool) = (JobState::Waiting { since: now }, self.history.terms.pool.clone());
+        refused(pool, &refusal, shared, now);
+        self.reads.outdate();
+        self.update(shared, now);
+    }
+}
+
+fn refused(pool: &PoolName, refusal: &Refused, shared: &mut Shared, now: Timestamp) {
+    if let Some(outage) = shared.pools.refused(pool, refusal, shared.settings.retry_delay, now) {
+        shared.tell(Notice::Outage(pool.clone(), outage));
+    }
+}

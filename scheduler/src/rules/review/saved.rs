@@ -1,0 +1,82 @@
+//! How a review comes to be: new, inherited from another, or restored from what was saved of it.
+
+use brake1_common::ids::ReviewId;
+use jiff::Timestamp;
+
+use super::{
+    Conversation, Escalations, Funding, History, Passes, Planning, Readiness, RecurrenceCheck, Review, Standing,
+};
+use crate::rules::reads::{Position, Subject};
+
+/// All of a review that must survive a restart, apart from its history.
+#[derive(Hash)]
+pub struct Saved {
+    pub id: ReviewId,
+    pub subject: Subject,
+    pub opened_at: Timestamp,
+    pub inherits: Option<ReviewId>,
+    pub position: Position,
+    pub is_closed: bool,
+    pub standing: Option<Standing>,
+    pub escalations: Escalations,
+    pub planning: Planning,
+    pub readiness: Readiness,
+    pub passes: Passes,
+    pub funding: Funding,
+    pub recurrence_check: Option<RecurrenceCheck>,
+    pub conversation: Conversation,
+}
+
+/// Copies the fields that `Saved` and `Review` share into one of them.
+macro_rules! copied {
+    ($into:ident { $($own:tt)* } from $from:ident) => {
+        copied!($into { $($own)* } from $from: id subject opened_at inherits position is_closed standing escalations
+            planning readiness passes funding recurrence_check conversation)
+    };
+    ($into:ident { $($own:tt)* } from $from:ident: $($field:ident)*) => {
+        $into { $($field: Clone::clone(&$from.$field),)* $($own)* }
+    };
+}
+
+impl Review {
+    pub fn save(&self) -> Saved {
+        copied!(Saved {} from self)
+    }
+
+    pub fn restore(saved: &Saved, history: History) -> Self {
+        let (reads, reservation, claims, listed_jobs, update_at) = Default::default();
+        copied!(Review { history, reads, reservation, claims, listed_jobs, update_at } from saved)
+    }
+
+    pub(in crate::rules) fn new(subject: Subject, position: Position, now: Timestamp) -> Self {
+        let (inherits, is_closed, standing, escalations, planning, readiness) = Default::default();
+        let (passes, funding, recurrence_check, conversation) = Default::default();
+        let saved = Saved {
+            id: subject.review_id(),
+            subject,
+            opened_at: now,
+            inherits,
+            position,
+            is_closed,
+            standing,
+            escalations,
+            planning,
+            readiness,
+            passes,
+            funding,
+            recurrence_check,
+            conversation,
+        };
+        Self::restore(&saved, History::default())
+    }
+
+    /// A review of another subject that starts with this one's findings, escalations and spend.
+    pub(in crate::rules) fn heir(&self, subject: Subject, position: Position, now: Timestamp) -> Self {
+        let mut heir = Self::restore(&self.save(), self.history.clone());
+        heir.close(now);
+        heir.history.jobs.disown(now);
+        heir.leave_standing();
+        (heir.readiness.approved, heir.passes.last, heir.conversation) = Default::default();
+        Self { id: subject.review_id(), subject, position, inherits: Some(self.id.clone()), ..heir }
+    }
+}

@@ -1,0 +1,75 @@
+//! What all reviews share, and what they ask to have done outside the rules.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use brake1_common::{
+    answer::Cause,
+    ids::{JobId, PoolName, ReviewId},
+    wire::{Claim, Reply, ToWorker},
+};
+use jiff::Timestamp;
+
+use super::{
+    escalation::{Escalation, EscalationCause},
+    round::Outcome,
+};
+use crate::{
+    config::Settings,
+    rules::{
+        money::{Balance, Budgets, Charge},
+        pools::{Outage, Pools},
+        reads::Read,
+    },
+};
+
+pub struct Shared {
+    pub settings: Settings,
+    pub pools: Pools,
+    pub budgets: Budgets,
+    /// A passive gate has no worker. It reads the forge only when asked, and starts no round.
+    pub is_passive: bool,
+    pub changed: BTreeSet<ReviewId>,
+    pub actions: Vec<Action>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Read(Box<Read>),
+    Publish { pool: PoolName, job: JobId },
+    Reply(ToWorker),
+    Tell(Box<Notice>),
+    Count(Count),
+}
+
+/// The operator is told once of each of these, however many reviews wait.
+#[derive(Debug)]
+pub enum Notice {
+    Escalation(ReviewId, Escalation),
+    Outage(PoolName, Outage),
+    SpentBudget { balance: Balance, renewed_at: Timestamp },
+}
+
+/// An event for the metrics and the log.
+#[derive(Debug)]
+pub enum Count {
+    Charge(Box<Charge>),
+    Stop(JobId, PoolName, Cause),
+    TurnedAway(PoolName, Cause),
+    Escalation(EscalationCause),
+    Job(PoolName, Duration),
+    Round { review: ReviewId, number: u32, outcome: Outcome, took: Duration },
+}
+
+impl Shared {
+    pub fn reply(&mut self, claim: Claim, reply: Reply) {
+        self.actions.push(Action::Reply(ToWorker { claim, reply }));
+    }
+
+    pub fn count(&mut self, count: Count) {
+        self.actions.push(Action::Count(count));
+    }
+
+    pub fn tell(&mut self, notice: Notice) {
+        self.actions.push(Action::Tell(Box::new(notice)));
+    }
+}

@@ -1,0 +1,204 @@
+//! Where a review stands, as one value. Exit codes, checks, pages and `next` are all derived from it.
+
+use brake1_common::{
+    answer::Stop,
+    ids::{FindingId, PoolName},
+    usage::Money,
+};
+use jiff::Timestamp;
+
+use super::{
+    CiWait, Escalation, EscalationCause, FundingWait, Job, JobState, KeptFinding, Pass, Review, Round, Shared,
+    Standing, Unready, attempts::Step,
+};
+use crate::rules::{
+    money::{Balance, Shortage},
+    reads::{Problem, RefusedApply, Skip},
+};
+
+pub enum State<'a> {
+    Closed,
+    Escalated(&'a Escalation),
+    Passed(Pass),
+    Skipped(Skip),
+    NeedsRulings(Vec<FindingId>),
+    /// These findings were accepted, and the contents have not changed.
+    NeedsFix(Vec<FindingId>),
+    WaitingApproval(Approval<'a>),
+    WaitingCi(&'a CiWait),
+    Paused(Pause<'a>),
+    Evaluating(Activity<'a>),
+}
+
+pub enum Approval<'a> {
+    /// The author has no write access.
+    Head,
+    Apply(&'a RefusedApply),
+}
+
+pub struct Pause<'a> {
+    pub cause: PauseCause<'a>,
+    pub resume_at: Option<Timestamp>,
+}
+
+pub enum PauseCause<'a> {
+    Repository(&'a Problem),
+    Budget { balance: &'a Balance, need: Money, is_spent: bool },
+    Pool(&'a PoolName, &'a Stop),
+}
+
+pub struct Activity<'a> {
+    pub doing: Doing<'a>,
+    pub retry_at: Option<Timestamp>,
+    /// A job has waited for a whole lease, and none is running.
+    pub lacks_worker: bool,
+}
+
+pub enum Doing<'a> {
+    Planning,
+    Round(&'a Round),
+    RecurrenceCheck,
+}
+
+/// What a review lets the check on its head say. Where reviews share a head, the least of theirs decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Clearance {
+    Blocked,
+    Pending,
+    /// The review has not passed, but the policy only advises.
+    Advisory,
+    Cleared,
+}
+
+impl Clearance {
+    pub fn lets_merge(self) -> bool {
+        self >= Self::Advisory
+    }
+}
+
+impl State<'_> {
+    pub fn resume_at(&self) -> Option<Timestamp> {
+        match self {
+            Self::WaitingCi(wait) => wait.ends_at(),
+            Self::Paused(Pause { resume_at: at, .. }) | Self::Evaluating(Activity { retry_at: at, .. }) => *at,
+            _ => None,
+        }
+    }
+}
+
+impl Review {
+    pub fn state<'a>(&'a self, shared: &'a Shared, now: Timestamp) -> State<'a> {
+        // What was decided on another command's terms is in question until this command's plan is in.
+        let is_in_question = self.planning.trial != self.history.terms.trial;
+        let problem = self.reads.problem().filter(|_| !self.history.jobs.any_running());
+        match (&self.standing, self.escalations.current()) {
+            _ if self.is_closed => State::Closed,
+            (_, Some(escalation)) => State::Escalated(escalation),
+            (Some(Standing::Passed(pass)), _)
+                if !self.reads.is_unreadable() && (*pass == Pass::Override || !is_in_question) =>
+            {
+                State::Passed(*pass)
+            }
+            (Some(Standing::Skipped(skip)), _) if !self.reads.is_unreadable() && !is_in_question => {
+                State::Skipped(*skip)
+            }
+            _ if let Some(problem) = problem => {
+                let resume_at = self.reads.retry_at(&shared.settings);
+                State::Paused(Pause { cause: PauseCause::Repository(problem), resume_at })
+            }
+            _ if let Some(state) = self.authors_turn() => state,
+            (Some(Standing::AwaitingApproval(refused)), _) if !is_in_question => {
+                State::WaitingApproval(Approval::Apply(refused))
+            }
+            (Some(Standing::Unready(Unready::Unapproved)), _) => State::WaitingApproval(Approval::Head),
+            (Some(Standing::Unready(Unready::Ci(wait))), _) => State::WaitingCi(wait),
+            _ => self.budget_pause(shared).map_or_else(|| self.activity(shared, now), State::Paused),
+        }
+    }
+
+    fn authors_turn(&self) -> Option<State<'static>> {
+        if self.open_round().is_some() || self.recurrence_check.is_some() {
+            return None;
+        }
+        let unruled = Some(self.history.findings.ids(KeptFinding::needs_ruling)).filter(|ids| !ids.is_empty());
+        unruled
+            .map(State::NeedsRulings)
+            .or_else(|| Some(self.unfixed()).filter(|ids| !ids.is_empty()).map(State::NeedsFix))
+    }
+
+    fn budget_pause<'a>(&self, Shared { budgets, .. }: &'a Shared) -> Option<Pause<'a>> {
+        let wait = self.funding.wait.filter(|_| self.reservation.set_aside == Money(0));
+        let Some(FundingWait::Budget { need, .. }) = wait else { return None };
+        let (shortage, balance) = budgets.shortage(&self.reservation.repo, need, Money(0), false)?;
+        let is_spent = shortage == Shortage::Spent;
+        let (cause, resume_at) =
+            (PauseCause::Budget { balance, need, is_spent }, is_spent.then(|| budgets.renewed_at(balance)));
+        (shortage != Shortage::TooSmall).then_some(Pause { cause, resume_at })
+    }
+
+    fn activity<'a>(&'a self, shared: &'a Shared, now: Timestamp) -> State<'a> {
+        let (settings, jobs) = (&shared.settings, &self.history.jobs);
+        let (doing, step) = match self.open_round() {
+            Some(round) if round.has_floor(jobs, settings.floor) => (Doing::Round(round), None),
+            Some(round) => (Doing::Round(round), Some(round.step(jobs, settings))),
+            None if self.recurrence_check.is_some() => (Doing::RecurrenceCheck, self.recurrence_step(settings)),
+            None => return State::Evaluating(Activity { doing: Doing::Planning, retry_at: None, lacks_worker: false }),
+        };
+        let retry_at = step.and_then(Step::retry_at);
+        if let Some((pool, outage)) = shared.pools.stoppage(&self.history.terms.pool, settings, now)
+            && (retry_at.is_some() || jobs.iter().any(Job::is_live))
+            && !self.has_admitted_job(shared)
+        {
+            let resume_at = outage.resume_at().and_then(|at| retry_at.max(Some(at)));
+            return State::Paused(Pause { cause: PauseCause::Pool(pool, &outage.stop), resume_at });
+        }
+        let is_overdue = |job: &Job| matches!(job.state, JobState::Waiting { since } if since + settings.lease <= now);
+        State::Evaluating(Activity {
+            doing,
+            retry_at,
+            lacks_worker: jobs.iter().any(is_overdue) && !jobs.any_running(),
+        })
+    }
+
+    /// The findings that someone has to act on.
+    pub fn pending(&self) -> Vec<FindingId> {
+        let standing = self.escalations.findings(EscalationCause::StandingRejections);
+        [&self.history.findings.ids(KeptFinding::needs_ruling), &self.unfixed(), standing].concat()
+    }
+
+    /// The skip that was decided for this baseline, even if something else now comes first in `state`.
+    pub fn standing_skip(&self) -> Option<Skip> {
+        if let Some(Standing::Skipped(skip)) = self.standing { Some(skip) } else { None }
+    }
+
+    pub fn clearance(&self, state: &State) -> Clearance {
+        // A policy that has changed and cannot be read may no longer be advisory.
+        let is_advisory =
+            self.history.terms.advisory && !(self.planning.terms_are_old && self.reads.problem().is_some());
+        match state {
+            State::Passed(_) | State::Skipped(_) => Clearance::Cleared,
+            _ if is_advisory => Clearance::Advisory,
+            State::NeedsRulings(_) | State::NeedsFix(_) | State::Escalated(_) | State::WaitingApproval(_) => {
+                Clearance::Blocked
+            }
+            State::WaitingCi(_) | State::Paused(_) | State::Evaluating(_) | State::Closed => Clearance::Pending,
+        }
+    }
+
+    /// A merge queue could be waiting for this review's result.
+    pub fn may_be_queued(&self) -> bool {
+        self.history.terms.advisory || self.is_decided()
+    }
+
+    /// The review will have moved on in a moment, so its state is not worth a write to the forge.
+    pub fn is_in_transit(&self, shared: &Shared, now: Timestamp) -> bool {
+        let is_quiet_soon = matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiSettling { .. }))));
+        (is_quiet_soon || self.plan_due(&shared.settings).is_some_and(|due| due <= now))
+            && self.reads.problem().is_none()
+    }
+
+    /// The forge could not be read just now, which is no reason yet to change what was posted there.
+    pub fn is_briefly_unreadable(&self) -> bool {
+        self.reads.is_briefly_unreadable() && !self.planning.is_due
+    }
+}

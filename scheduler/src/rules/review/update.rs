@@ -1,0 +1,195 @@
+//! After each event a review takes the steps that need no reading, and brings the pools and budgets into line with it.
+
+use brake1_common::{ids::JobId, usage::Money, wire::Reply};
+use jiff::Timestamp;
+
+use super::{
+    Action, Count, Escalation, EscalationCause, FundingWait, Job, JobState, Notice, Outcome, Review, Shared,
+    attempts::Step,
+};
+use crate::{
+    config::Settings,
+    rules::{
+        money::Waiter,
+        pools::{LiveJob, Stage, Start, WaitingJob},
+    },
+};
+
+impl Review {
+    /// Joins the gate after a restart or a rest. Instruments are not stored, and the pools may have changed.
+    pub(in crate::rules) fn wake(&mut self, shared: &mut Shared, now: Timestamp) {
+        if self.history.jobs.iter().any(Job::is_live) {
+            self.mark_for_plan();
+        }
+        self.update(shared, now);
+    }
+
+    /// After a restart, what jobs had reserved may be gone, so those of a review with none running ask again.
+    pub(in crate::rules) fn yield_if_overdrawn(&mut self, shared: &mut Shared, now: Timestamp) {
+        if !self.history.jobs.any_running() && shared.budgets.is_overdrawn(&self.subject.repo) {
+            self.history.jobs.cancel(now, |_| true);
+            self.update(shared, now);
+        }
+    }
+
+    /// The review's turn for money has come. It reads the forge before it spends any.
+    pub(in crate::rules) fn set_aside(&mut self, need: Money) {
+        self.reservation.set_aside = need;
+        self.mark_for_plan();
+    }
+
+    pub(in crate::rules) fn may_leave_memory(&self) -> bool {
+        self.is_at_rest() && self.reads.is_idle() && self.reservation.total == Money(0)
+    }
+
+    pub(in crate::rules) fn update(&mut self, shared: &mut Shared, now: Timestamp) {
+        shared.budgets.turn_day(now);
+        self.drop_jobs_that_need_not_wait(shared, now);
+        let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, now);
+        self.funding.wait.take_if(|wait| *wait == FundingWait::Reports && reports_due_by.is_none());
+        self.account(shared, now);
+        self.advance_recurrence_check(shared, now);
+        self.queue_for_money(shared);
+        self.account(shared, now);
+        let head_start_ends = self.history.jobs.end_head_starts(&shared.pools.workers, shared.settings.lease, now);
+        self.update_at = head_start_ends.into_iter().chain(reports_due_by).min();
+        for round in self.history.rounds.iter_mut().filter(|own| own.outcome != Outcome::Open && own.ended_at.is_none())
+        {
+            round.ended_at = Some(now);
+            let took = round.opened_at.duration_until(now).unsigned_abs();
+            shared.count(Count::Round { review: self.id.clone(), number: round.number, outcome: round.outcome, took });
+        }
+        self.list_jobs(shared, now);
+        if let Some(escalation) = self.escalations.update_log(&self.history.moves, now) {
+            shared.count(Count::Escalation(escalation.cause()));
+            shared.tell(Notice::Escalation(self.id.clone(), escalation.clone()));
+        }
+        shared.changed.insert(self.id.clone());
+    }
+
+    fn drop_jobs_that_need_not_wait(&mut self, Shared { settings, pools, .. }: &Shared, now: Timestamp) {
+        let jobs = &self.history.jobs;
+        let can_go_on =
+            |job: &Job| job.is_running() || (job.is_live() && pools.stoppage(&job.pool, settings, now).is_none());
+        // With the floor in hand, a round does not sit out a pause for the sake of further verdicts.
+        let has_enough = (self.open_round()).is_some_and(|round| {
+            !jobs.evaluators(round.number).any(can_go_on) && round.has_floor(jobs, settings.floor)
+        });
+        // Jobs that cannot start must not keep the money from reviews that can. They are made again afterwards.
+        let is_stuck = self.reads.problem().is_some() && !self.reads.is_briefly_unreadable();
+        if has_enough || (is_stuck && !settings.budgets.is_empty()) {
+            self.history.jobs.cancel(now, |job| job.is_evaluator() && !job.is_running());
+        }
+    }
+
+    /// Books what ended jobs have cost, and reserves what live ones may.
+    fn account(&mut self, shared: &mut Shared, now: Timestamp) {
+        let (lease, today) = (shared.settings.lease, shared.budgets.today());
+        self.reservation.move_to(&self.subject.repo, &mut shared.budgets);
+        for job in &mut self.history.jobs.0 {
+            if let Some(charge) = job.take_charge(&self.reservation.repo, today, lease, now) {
+                shared.budgets.book(&charge);
+                shared.count(Count::Charge(Box::new(charge)));
+            }
+        }
+        self.reservation
+            .resize(self.history.jobs.iter().map(|job| job.reserved(lease, now)).sum(), &mut shared.budgets);
+    }
+
+    fn queue_for_money(&mut self, shared: &mut Shared) {
+        let waiter = match self.funding.wait {
+            Some(FundingWait::Budget { need, finishes_work }) if !self.is_closed && !self.reads.is_blocked() => {
+                let (opened_at, review, repo) = (self.opened_at, self.id.clone(), self.reservation.repo.clone());
+                Some(Waiter { opened_at, review, repo, need, finishes_work })
+            }
+            _ => None,
+        };
+        self.reservation.wait(waiter, self.planning.is_due, &mut shared.budgets);
+    }
+
+    pub(super) fn recurrence_step(&self, settings: &Settings) -> Option<Step> {
+        let check =
+            self.recurrence_check.as_ref().filter(|_| !self.escalations.has(EscalationCause::CheckFellShort))?;
+        Some(check.step(&self.history.jobs, settings))
+    }
+
+    /// This needs no reading, since the check is about findings and outlives a push.
+    fn advance_recurrence_check(&mut self, shared: &Shared, now: Timestamp) {
+        self.recurrence_check = self.recurrence_check.take().or_else(|| self.history.findings.next_check());
+        let is_retry = match self.recurrence_step(&shared.settings) {
+            Some(Step::Continue) => false,
+            Some(Step::RetryAt(at)) if at <= now => true,
+            Some(Step::Exhausted) => return self.escalations.raise(Escalation::CheckFellShort),
+            _ => return,
+        };
+        let Some((allowance, check)) = self.fund(1, true, shared, now).zip(self.recurrence_check.as_mut()) else {
+            return;
+        };
+        if is_retry {
+            check.attempts.begin_next();
+        }
+        let pool = self.history.terms.pool.clone();
+        self.history.jobs.0.push(Job::waiting(check.round, check.attempts.current, check.task(), pool, allowance, now));
+    }
+
+    fn list_jobs(&mut self, shared: &mut Shared, now: Timestamp) {
+        let live = self.history.jobs.live(&self.id);
+        let listed = |(id, job): (JobId, &Job)| {
+            Some(LiveJob { stage: self.stage(&id, job, &shared.settings)?, pool: job.pool.clone(), id })
+        };
+        let current = live.filter_map(listed).collect();
+        for gone in shared.pools.relist(&mut self.listed_jobs, current, now) {
+            if let Some(run) = self.history.jobs.named(&gone.id).filter(|job| job.is_cancelled()).and_then(Job::run) {
+                shared.reply(run.claim.clone(), Reply::Cancel);
+            }
+        }
+    }
+
+    /// A job that could not be granted now is not listed, since it would only take up a worker's place.
+    fn stage(&self, id: &JobId, job: &Job, settings: &Settings) -> Option<Stage> {
+        let (jobs, start) = (&self.history.jobs, self.history.jobs.start_of(job, settings));
+        let attempts = match &self.recurrence_check {
+            Some(check) if !job.is_evaluator() => &check.attempts,
+            _ => &self.history.rounds[job.round as usize - 1].attempts,
+        };
+        match &job.state {
+            JobState::Running(run) => Some(Stage::Running { since: run.started_at }),
+            _ if start == Some(Start::NotYet) || (job.is_evaluator() && self.reads.is_blocked()) => None,
+            JobState::Waiting { since } => Some(Stage::Waiting(WaitingJob {
+                starts_afresh: !jobs.iter().any(|own| own.round == job.round && own.verdict().is_some()),
+                since: *since,
+                id: id.clone(),
+                repo: self.reservation.repo.clone(),
+                follows: start == Some(Start::Follows),
+                attempts_left: attempts.left(),
+                refusals: job.refusals,
+            })),
+            JobState::Ended { .. } => None,
+        }
+    }
+
+    pub(super) fn has_admitted_job(&self, shared: &Shared) -> bool {
+        let is_admitted =
+            |job: &LiveJob| matches!(job.stage, Stage::Running { .. }) || shared.pools.queued_on(&job.id).is_some();
+        self.listed_jobs.iter().any(is_admitted)
+    }
+
+    /// Asks for a read if one is due. Returns when the review next needs an update without an event.
+    pub(in crate::rules) fn plan_ahead(&mut self, shared: &mut Shared, now: Timestamp) -> Option<Timestamp> {
+        let mut read_due = self.read_due(shared);
+        if read_due.take_if(|due| *due <= now).is_some() {
+            let read = self.begin_read(shared, now);
+            shared.actions.push(Action::Read(Box::new(read)));
+        }
+        if !self.has_admitted_job(shared) {
+            // A long outage would otherwise keep the diff and context of every waiting review in memory.
+            self.reads.plan = None;
+        }
+        let is_funded = self.funding.wait.is_none() && !self.escalations.is_for_money();
+        let check_due = self.recurrence_step(&shared.settings).and_then(Step::retry_at).filter(|_| is_funded);
+        [read_due, check_due, self.claims.first().map(|waiting| waiting.until), self.update_at]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}

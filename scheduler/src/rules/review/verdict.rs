@@ -1,0 +1,35 @@
+//! Which answers count as a verdict.
+
+use brake1_common::{
+    answer::{Answer, Stop},
+    models::Class,
+    own_stop::OwnStop,
+};
+
+use super::job::Task;
+
+/// Returns a verdict, or else a stop.
+pub fn judge(task: &Task, answer: Answer, asked: &str, answered: &[String]) -> Answer {
+    let wanted = Class::of(asked).unwrap_or(Class::LOWEST_ALLOWED);
+    let lower = answered.iter().find(|model| Class::of(model).is_some_and(|class| class < wanted));
+    let stopped = |why: OwnStop| Answer::Stopped(Stop::from(why));
+    match (task, answer, lower) {
+        (_, answer @ Answer::Stopped(_), _) => answer,
+        (_, _, Some(answered)) => stopped(OwnStop::LowerModel { answered, asked }),
+        // Findings on an axis that was not asked are kept, since dropping one could pass a change.
+        (Task::Evaluate { panel, .. }, Answer::Axes(mut answers), None) => {
+            for axis in &panel.axes {
+                answers.iter_mut().filter(|answer| answer.is_on(axis)).for_each(|answer| answer.id = axis.to_string());
+            }
+            let unanswered = panel.axes.iter().find(|axis| !answers.iter().any(|answer| answer.answers(axis)));
+            unanswered.map_or(Answer::Axes(answers), |axis| stopped(OwnStop::UnansweredAxis(axis)))
+        }
+        (Task::Recurrence { findings, settled }, Answer::Recurrences(found), None) => {
+            match found.iter().find(|pair| !findings.contains(&pair.finding) || !settled.contains(&pair.repeats)) {
+                Some(pair) => stopped(OwnStop::UnknownPair(pair)),
+                None => Answer::Recurrences(found),
+            }
+        }
+        _ => stopped(OwnStop::OtherTask),
+    }
+}

@@ -1,0 +1,20 @@
+//! Reviews and the fleet as people and programs see them, and every sentence about a review that is not posted.
+
+mod notices;
+mod overview;
+mod posting;
+mod reasons;
+mod refusals;
+mod rows;
+mod status;
+pub mod words;
+
+pub use self::{
+    notices::notice,
+    overview::*,
+    posting::Posting,
+    reasons::{refused_apply, skip},
+    refusals::*,
+    rows::*,
+    status::*,
+};

@@ -1,0 +1,122 @@
+//! The fleet at a glance: its pools, budgets, workers and reviews.
+
+use std::collections::BTreeMap;
+
+use brake1_common::{answer::Stop, ids::PoolName, pool::Pool};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::status::Phase;
+use crate::{
+    config::Window,
+    rules::{
+        Gate,
+        money::Balance,
+        pools::{Admission, Outage, WorkerStatus},
+        review::Shared,
+    },
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Overview {
+    pub pools: Vec<PoolStatus>,
+    pub budgets: Vec<BudgetStatus>,
+    pub workers: Vec<WorkerStatus>,
+    pub reviews: BTreeMap<Phase, usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct PoolStatus {
+    pub name: PoolName,
+    pub model: String,
+    pub state: PoolState,
+    /// What the pool last said, until a job has got through.
+    pub pause: Option<Stop>,
+    pub resume_at: Option<Timestamp>,
+    pub fallback: Option<PoolName>,
+    pub concurrency: usize,
+    /// These jobs are not yet admitted.
+    pub waiting: usize,
+    /// These jobs are published, and not yet claimed.
+    pub queued: usize,
+    pub running: usize,
+    pub waiting_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolState {
+    Open,
+    Paused,
+    Ramping,
+    #[serde(rename = "held")]
+    PausedByOperator,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct BudgetStatus {
+    pub name: String,
+    /// The repository is named where each has a budget of its own.
+    pub repo: Option<String>,
+    pub window: Window,
+    pub limit_usd: f64,
+    pub spent_usd: f64,
+    pub reserved_usd: f64,
+    pub left_usd: f64,
+    pub waiting_reviews: usize,
+    pub renewed_at: Timestamp,
+}
+
+impl Overview {
+    pub fn of(gate: &Gate, now: Timestamp) -> Self {
+        let mut reviews = BTreeMap::new();
+        for review in gate.reviews().filter(|review| !review.is_closed()) {
+            *reviews.entry(Phase::of(&review.state(gate.shared(), now))).or_default() += 1;
+        }
+        Self::with_counts(reviews, gate.shared(), now)
+    }
+
+    pub(super) fn with_counts(reviews: BTreeMap<Phase, usize>, shared: &Shared, now: Timestamp) -> Self {
+        let (Shared { settings, pools, budgets, .. }, idle) = (shared, Admission::default());
+        let mut workers: Vec<_> = pools.workers.alive(settings.lease, now).cloned().collect();
+        workers.sort_by(|one, other| one.host.cmp(&other.host));
+        let pool = |(name, pool)| pool_status(name, pool, pools.get(name).unwrap_or(&idle), now);
+        let budget = |balance @ Balance { budget, repo, spent, reserved, waiting, .. }: &Balance| BudgetStatus {
+            name: budget.label(),
+            repo: repo.clone(),
+            window: budget.window,
+            limit_usd: budget.limit.usd(),
+            spent_usd: spent.usd(),
+            reserved_usd: reserved.usd(),
+            left_usd: (budget.limit - *spent - *reserved).usd(),
+            waiting_reviews: *waiting,
+            renewed_at: budgets.renewed_at(balance),
+        };
+        let budgets = budgets.balances().iter().map(budget).collect();
+        Self { pools: settings.pools.iter().map(pool).collect(), budgets, workers, reviews }
+    }
+}
+
+fn pool_status(name: &PoolName, pool: &Pool, admission: &Admission, now: Timestamp) -> PoolStatus {
+    let down = admission.known_fault(now);
+    let state = match (down, &admission.outage) {
+        (Some(down), _) if down.resume_at().is_none() => PoolState::PausedByOperator,
+        (Some(_), _) => PoolState::Paused,
+        (None, Some(outage)) if outage.width < pool.concurrency => PoolState::Ramping,
+        (None, _) => PoolState::Open,
+    };
+    let jobs = admission.waiting().chain(admission.queued.values().map(|queued| &queued.job));
+    PoolStatus {
+        name: name.clone(),
+        model: pool.model.clone(),
+        state,
+        pause: down.map(|outage| outage.stop.clone()),
+        resume_at: admission.pause(now).and_then(Outage::resume_at),
+        fallback: pool.fallback.clone(),
+        concurrency: pool.concurrency,
+        waiting: admission.waiting().count(),
+        queued: admission.queued.len(),
+        running: admission.running.len(),
+        waiting_since: jobs.map(|job| job.since).min(),
+    }
+}

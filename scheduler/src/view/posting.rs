@@ -1,0 +1,53 @@
+//! A pull request's review, with all that posting about it needs.
+
+use jiff::Timestamp;
+
+use super::status::Status;
+use crate::rules::{
+    reads::{Position, PullId, Subject},
+    review::{Clearance, CommentReply, Escalation, History, Review, Shared},
+};
+
+pub struct Posting {
+    /// The status's reason is cut down to what may be posted.
+    pub status: Status,
+    pub subject: Subject,
+    pub position: Position,
+    pub pull: PullId,
+    pub clearance: Clearance,
+    pub is_in_transit: bool,
+    pub is_briefly_unreadable: bool,
+    pub escalate_to: Vec<String>,
+    /// This key tells the current escalation from any earlier one, so that each gets one comment.
+    pub escalation: Option<String>,
+    pub replies: Vec<CommentReply>,
+}
+
+impl Posting {
+    pub fn of(review: &Review, shared: &Shared, now: Timestamp) -> Option<Self> {
+        let (state, History { rounds, jobs, findings, terms, .. }) = (review.state(shared, now), review.history());
+        let escalation = review.escalations().current().map(|escalation| match escalation {
+            Escalation::Recurrence(_) => {
+                format!("repeat-{}", findings.iter().rfind(|own| own.repeats.is_some()).map_or(0, |own| own.round))
+            }
+            Escalation::RoundFellShort | Escalation::CheckFellShort => format!("short-{}", jobs.len()),
+            Escalation::CiOverdue { since, .. } => format!("ci-{}", since.as_millisecond()),
+            Escalation::ReviewCeiling(_) | Escalation::RoundTooDear { .. } => {
+                format!("dear-{}", review.escalations().log.len())
+            }
+            Escalation::StandingRejections(_) => format!("held-{}", rounds.len()),
+        });
+        Some(Self {
+            pull: review.subject().pull?,
+            status: Status::in_state(review, &state, ""),
+            subject: review.subject().clone(),
+            position: review.position().clone(),
+            clearance: review.clearance(&state),
+            is_in_transit: review.is_in_transit(shared, now),
+            is_briefly_unreadable: review.is_briefly_unreadable(),
+            escalate_to: terms.escalate_to.clone(),
+            escalation,
+            replies: review.conversation().replies.clone(),
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Why a review is in the state that it is in.
+
+use brake1_common::{
+    answer::Stop,
+    ids::FindingId,
+    instrument::Decision,
+    text::{count, first_few, join},
+};
+
+use super::words::{budget, short_name};
+use crate::rules::{
+    reads::{Problem, RefusedApply, Skip, Subject},
+    review::{Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Pass, PauseCause, Review, State},
+};
+
+fn ids(findings: &[FindingId]) -> String {
+    join(findings, " ")
+}
+
+pub(super) fn reason(review: &Review, state: &State) -> String {
+    match state {
+        State::Closed if review.subject().pull.is_none() => "the branch is gone".into(),
+        State::Closed => "it is closed, or into a branch that is not gated".into(),
+        State::Escalated(escalated) => escalation(review.history(), escalated),
+        State::Passed(by) => pass(review.history(), *by),
+        State::Skipped(why) => skip(*why, review.subject()),
+        State::NeedsRulings(unruled) if unruled.len() == 1 => "1 finding needs a ruling".into(),
+        State::NeedsRulings(unruled) => format!("{} findings need a ruling", unruled.len()),
+        State::NeedsFix(accepted) => {
+            format!("commit a fix for what was accepted ({}); the draft has not changed", ids(accepted))
+        }
+        State::WaitingApproval(Approval::Head) => "its author has no write access, so this head needs approval".into(),
+        State::WaitingApproval(Approval::Apply(refused)) => refused_apply(refused),
+        State::WaitingCi(CiWait::Draft) => "the pull request is a draft".into(),
+        State::WaitingCi(CiWait::CiFailed(checks)) => format!("CI failed ({})", first_few(checks)),
+        State::WaitingCi(CiWait::CiRunning { .. }) => "CI has not finished".into(),
+        State::WaitingCi(CiWait::CiSettling { .. }) => "CI needs a moment to settle".into(),
+        State::Paused(pause) => match pause.cause {
+            PauseCause::Repository(Problem::Unreadable(_)) => "the repository cannot be read".into(),
+            PauseCause::Repository(Problem::Unplannable(problem)) => problem.clone(),
+            PauseCause::Budget { balance, is_spent: true, .. } => format!("the {} is spent", budget(&balance.name())),
+            PauseCause::Budget { balance, .. } => {
+                format!("the {} is reserved until rounds that are under way have ended", budget(&balance.name()))
+            }
+            PauseCause::Pool(pool, stop) => format!("the pool `{pool}` is paused: {}", stop.cause.words()),
+        },
+        State::Evaluating(at_work) => activity(review, at_work),
+    }
+}
+
+/// Goes on from the reason. It can tell of the operator's systems, or change often, so it is never posted.
+pub(super) fn detail(review: &Review, state: &State) -> Option<String> {
+    match state {
+        State::Escalated(escalation) => last_stop(review.history(), escalation).map(Stop::detail),
+        State::WaitingCi(CiWait::CiRunning { checks, .. }) => Some(format!(" ({})", first_few(checks))),
+        State::Paused(pause) => match pause.cause {
+            PauseCause::Repository(Problem::Unreadable(problem)) => Some(format!(": {problem}")),
+            PauseCause::Repository(Problem::Unplannable(_)) => None,
+            PauseCause::Budget { balance, need, .. } => {
+                Some(format!(" ({} used, {} reserved, and this needs {need})", balance.spent, balance.reserved))
+            }
+            PauseCause::Pool(_, stop) => Some(stop.detail()),
+        },
+        _ => None,
+    }
+}
+
+pub fn skip(skip: Skip, subject: &Subject) -> String {
+    match skip {
+        Skip::EmptyDiff => format!("the branch changes nothing against {}", short_name(&subject.target)),
+        Skip::ModeOff => "the policy's mode is off".into(),
+        Skip::OtherAuthor => "its author is not among the policy's `authors`".into(),
+        Skip::Exempt => "the policy exempts every changed file".into(),
+    }
+}
+
+pub fn refused_apply(refused: &RefusedApply) -> String {
+    let who = if refused.by_operator { "the operator" } else { "--no-apply" };
+    format!("the change edits rules ({}), and {who} forbids applying them", first_few(&refused.rules))
+}
+
+fn activity(review: &Review, activity: &Activity) -> String {
+    let History { jobs, terms, .. } = review.history();
+    let work = match activity.doing {
+        Doing::Planning => format!("{} has not been reviewed yet", review.position().baseline.head.short()),
+        Doing::Round(round) => {
+            let verdicts = count(round.gating_verdicts(jobs).count(), "verdict");
+            format!("round {}, attempt {}, with {verdicts} in hand", round.number, round.attempts.current)
+        }
+        Doing::RecurrenceCheck => "checking the new findings against earlier rulings".into(),
+    };
+    if activity.lacks_worker { format!("{work}; waiting for a free worker of the pool `{}`", terms.pool) } else { work }
+}
+
+fn pass(History { moves, findings, .. }: &History, pass: Pass) -> String {
+    let reason = match pass {
+        Pass::Clean { round } => format!("round {round} came back clean"),
+        Pass::CapSpent => "the round cap is spent, so this draft was not re-verified".into(),
+        Pass::Override => {
+            let last = moves.iter().rfind(|recorded| recorded.made.kind() == MoveKind::Override);
+            let said = last.map(|last| format!(" by {}: {}", last.by, last.made.reason().unwrap_or_default()));
+            format!("overridden{}", said.unwrap_or_default())
+        }
+    };
+    match &findings.ids(|finding| finding.decision() == Some(Decision::Reject))[..] {
+        [] => reason,
+        rejected => format!("{reason}; {} left standing ({})", count(rejected.len(), "rejection"), ids(rejected)),
+    }
+}
+
+fn last_stop<'a>(history: &'a History, escalation: &Escalation) -> Option<&'a Stop> {
+    let is_of_round = *escalation == Escalation::RoundFellShort;
+    history.jobs.last_failure(is_of_round).filter(|_| is_of_round || *escalation == Escalation::CheckFellShort)
+}
+
+pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
+    let reason = match escalation {
+        Escalation::Recurrence(repeats) => {
+            let pair = |id: &FindingId| Some(format!("{id} repeats {}", history.findings.named(*id)?.repeats?));
+            format!("{}, which a ruling had settled", join(repeats.iter().filter_map(pair), " and "))
+        }
+        Escalation::RoundFellShort => {
+            let attempts = history.rounds.last().map_or(0, |round| round.attempts.current);
+            format!("round {} is below its floor after {attempts} attempts", history.rounds.len())
+        }
+        Escalation::CheckFellShort => "the recurrence check has run out of attempts".into(),
+        Escalation::CiOverdue { checks, .. } => format!("CI did not finish in time ({})", first_few(checks)),
+        Escalation::ReviewCeiling(ceiling) => {
+            let used = history.jobs.committed();
+            format!("it has used {used}, and more would pass its ceiling; `retry` grants {ceiling} more")
+        }
+        Escalation::RoundTooDear { need, budget: name } => format!(
+            "its jobs must reserve {need}, which is more than the whole {}; the operator can raise that, or lower \
+             `max_job_usd`",
+            budget(name)
+        ),
+        Escalation::StandingRejections(rejected) => {
+            format!("the policy holds a pass over standing rejections ({})", ids(rejected))
+        }
+    };
+    let stop = last_stop(history, escalation).map(|stop| format!("; the last stop was {}", stop.cause.words()));
+    reason + &stop.unwrap_or_default()
+}

@@ -1,0 +1,345 @@
+//! A review as the API and `--json` show it.
+
+use std::hash::{BuildHasher as _, Hash, Hasher};
+
+use brake1_common::{
+    answer::{AxisAnswer, Stop},
+    ids::{AxisId, FindingId, PoolName, ReviewId, Sha},
+    instrument::Finding,
+    usage::{Money, Usage},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{reasons, words};
+use crate::rules::{
+    reads::{Confidence, Problem, Skip},
+    review::{
+        Choice, End, Escalation, EscalationCause, History, Job, JobState, KeptFinding, Merged, Outcome, Pass, Pause,
+        PauseCause, RecordedMove, Review, Round, Shared, State,
+    },
+};
+
+/// A review's state, without its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = State)]
+pub enum Phase {
+    WaitingCi,
+    WaitingApproval,
+    Evaluating,
+    Paused,
+    NeedsAuthor,
+    Escalated,
+    Passed,
+    Skipped,
+    Closed,
+}
+
+#[derive(Clone, Debug, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Status {
+    pub id: ReviewId,
+    pub state: Phase,
+    pub reason: String,
+    pub next: Option<String>,
+    /// Every move that is open, with those that the review waits for first.
+    pub choices: Vec<Choice>,
+    pub resume_at: Option<Timestamp>,
+    pub repo: String,
+    /// A pull request is named as `owner/repo#12`.
+    pub pull: Option<String>,
+    pub branch: String,
+    pub target: String,
+    pub head: Sha,
+    pub base: Sha,
+    pub rounds: Vec<RoundStatus>,
+    pub findings: Vec<Finding>,
+    /// The findings that someone has to act on.
+    pub pending: Vec<FindingId>,
+    pub deviations: Vec<String>,
+    pub confidence: Confidence,
+    pub reverified: bool,
+    pub unsent: Vec<String>,
+    pub usage: Spend,
+    pub jobs: Vec<JobStatus>,
+    pub moves: Vec<RecordedMove>,
+    pub skipped: Option<Skip>,
+    pub escalation: Option<EscalationCause>,
+    /// The review passed with reduced confidence, and has been merged.
+    pub watch: bool,
+    /// What the pool said, while the review is paused for it.
+    pub pause: Option<Stop>,
+    /// Why the repository or its policy cannot be used, while the review is paused for that.
+    pub problem: Option<String>,
+    /// The revision differs whenever anything else here does.
+    pub revision: String,
+}
+
+#[derive(Clone, Debug, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct RoundStatus {
+    pub number: u32,
+    pub head: Sha,
+    pub base: Sha,
+    pub attempts: u32,
+    pub verdicts: usize,
+    pub outcome: Outcome,
+    /// There are none until the round's findings are shown.
+    pub axes: Vec<AxisStatus>,
+    /// What evaluators with the unapplied context raised. These gate nothing and take no ruling.
+    pub base_findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct AxisStatus {
+    pub id: AxisId,
+    pub reading: AxisReading,
+    pub verdicts: usize,
+    /// What each evaluator that raised nothing says it read.
+    pub bases: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = Reading)]
+pub enum AxisReading {
+    Consistent,
+    Partial,
+    Negative,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct JobStatus {
+    pub round: u32,
+    pub attempt: u32,
+    /// A recurrence check has no slot.
+    pub slot: Option<u32>,
+    pub state: JobPhase,
+    pub stop: Option<Stop>,
+    pub pool: PoolName,
+    pub model: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// The usage is null where nothing is known of it.
+    pub usage: Option<Spend>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobPhase {
+    Waiting,
+    Running,
+    Verdict,
+    Stopped,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Spend {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub usd: f64,
+}
+
+impl Spend {
+    fn new(Usage { input, output, cache_read, cache_write, .. }: Usage, cost: Money) -> Self {
+        Self { input, output, cache_read, cache_write, usd: cost.usd() }
+    }
+
+    pub fn tokens(&self) -> u64 {
+        [self.output, self.cache_read, self.cache_write].into_iter().fold(self.input, u64::saturating_add)
+    }
+
+    pub fn cost(&self) -> Money {
+        Money::from_usd(self.usd)
+    }
+}
+
+impl Hash for Spend {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.input, self.output, self.cache_read, self.cache_write, self.usd.to_bits()).hash(hasher);
+    }
+}
+
+impl JobStatus {
+    fn of(job: &Job) -> Self {
+        let (state, stop, ended_at) = match &job.state {
+            JobState::Waiting { .. } => (JobPhase::Waiting, None, None),
+            JobState::Running(_) => (JobPhase::Running, None, None),
+            JobState::Ended { at, end: End::Verdict(_), .. } => (JobPhase::Verdict, None, Some(*at)),
+            JobState::Ended { at, end: End::Stopped(stop), .. } => (JobPhase::Stopped, Some(stop.clone()), Some(*at)),
+            JobState::Ended { at, end: End::Cancelled, .. } => (JobPhase::Cancelled, None, Some(*at)),
+        };
+        Self {
+            round: job.round,
+            attempt: job.attempt,
+            slot: job.slot(),
+            state,
+            stop,
+            pool: job.pool.clone(),
+            model: job.run().map(|run| run.model.clone()),
+            started_at: job.run().map(|run| run.started_at),
+            ended_at,
+            usage: job.run().and_then(|run| run.usage).map(|usage| Spend::new(usage, job.cost())),
+        }
+    }
+
+    /// The job has run, and nobody can tell what that cost.
+    pub fn usage_is_unknown(&self) -> bool {
+        self.usage.is_none() && self.started_at.is_some() && self.state != JobPhase::Running
+    }
+}
+
+impl Status {
+    pub fn of(review: &Review, shared: &Shared, now: Timestamp) -> Self {
+        let state = review.state(shared, now);
+        Self::in_state(review, &state, &reasons::detail(review, &state).unwrap_or_default())
+    }
+
+    pub(super) fn in_state(review: &Review, state: &State, detail: &str) -> Self {
+        let (subject, baseline, choices) = (review.subject(), &review.position().baseline, review.choices(state));
+        let history @ History { terms, rounds, jobs, findings, moves, .. } = review.history();
+        let (pause, problem) = match state {
+            State::Paused(Pause { cause: PauseCause::Pool(_, stop), .. }) => (Some((*stop).clone()), None),
+            State::Paused(Pause {
+                cause: PauseCause::Repository(Problem::Unreadable(why) | Problem::Unplannable(why)),
+                ..
+            }) => (None, Some(why.clone())),
+            _ => (None, None),
+        };
+        let mut status = Self {
+            id: review.id().clone(),
+            state: Phase::of(state),
+            reason: reasons::reason(review, state) + detail,
+            next: choices.first().filter(|choice| choice.asked).map(|choice| words::command(choice, usize::MAX)),
+            choices,
+            resume_at: state.resume_at(),
+            repo: subject.repo.clone(),
+            pull: words::pull_name(review),
+            branch: subject.branch.clone(),
+            target: subject.target.clone(),
+            head: baseline.head.clone(),
+            base: baseline.base.clone(),
+            rounds: rounds.iter().map(|round| RoundStatus::of(round, history)).collect(),
+            findings: findings.iter().filter(|finding| finding.is_shown).map(KeptFinding::shown).collect(),
+            pending: review.pending(),
+            deviations: terms.deviations.clone(),
+            confidence: terms.confidence,
+            reverified: !matches!(review.standing_pass(), Some(Pass::CapSpent | Pass::Override)),
+            unsent: terms.unsent.clone(),
+            usage: Spend::new(jobs.iter().filter_map(|job| job.run()?.usage).sum(), jobs.cost()),
+            jobs: jobs.iter().map(JobStatus::of).collect(),
+            moves: moves.clone(),
+            skipped: review.standing_skip(),
+            escalation: review.escalations().current().filter(|_| !review.is_closed()).map(Escalation::cause),
+            watch: review.passes().is_watched(),
+            pause,
+            problem,
+            revision: String::new(),
+        };
+        status.revision = format!("{:016x}", foldhash::quality::FixedState::default().hash_one(&status));
+        status
+    }
+
+    /// The moves that the review waits for, with the one in `next` first.
+    pub fn asked(&self) -> impl Iterator<Item = &Choice> {
+        self.choices.iter().filter(|choice| choice.asked)
+    }
+
+    pub fn pending_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| self.pending.contains(&finding.id))
+    }
+
+    /// The settled finding that this one repeats.
+    pub fn repeated_by(&self, finding: &Finding) -> Option<&Finding> {
+        self.findings.iter().find(|settled| Some(settled.id) == finding.repeats)
+    }
+
+    pub fn round_of(&self, finding: &Finding) -> &RoundStatus {
+        &self.rounds[finding.round as usize - 1]
+    }
+
+    pub fn unknown_jobs(&self) -> usize {
+        self.jobs.iter().filter(|job| job.usage_is_unknown()).count()
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.state.goes_on_by_itself(self.resume_at)
+    }
+}
+
+impl Phase {
+    /// The states of an open review, the most urgent first.
+    pub const OPEN: [Self; 8] = [
+        Self::Escalated,
+        Self::WaitingApproval,
+        Self::Evaluating,
+        Self::Paused,
+        Self::WaitingCi,
+        Self::NeedsAuthor,
+        Self::Passed,
+        Self::Skipped,
+    ];
+
+    pub fn of(state: &State) -> Self {
+        match state {
+            State::Closed => Self::Closed,
+            State::Escalated(_) => Self::Escalated,
+            State::Passed(_) => Self::Passed,
+            State::Skipped(_) => Self::Skipped,
+            State::NeedsRulings(_) | State::NeedsFix(_) => Self::NeedsAuthor,
+            State::WaitingApproval(_) => Self::WaitingApproval,
+            State::WaitingCi(_) => Self::WaitingCi,
+            State::Paused(_) => Self::Paused,
+            State::Evaluating(_) => Self::Evaluating,
+        }
+    }
+
+    pub fn goes_on_by_itself(self, resume_at: Option<Timestamp>) -> bool {
+        matches!(self, Self::Evaluating | Self::Paused) || (self == Self::WaitingCi && resume_at.is_some())
+    }
+
+    pub fn lets_merge(self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped)
+    }
+
+    pub fn needs_human(self) -> bool {
+        matches!(self, Self::Escalated | Self::WaitingApproval)
+    }
+}
+
+impl RoundStatus {
+    fn of(round: &Round, History { jobs, findings, .. }: &History) -> Self {
+        let is_shown = round.is_complete() && findings.iter().all(|own| own.is_shown || own.round != round.number);
+        let panels = |gates| round.audit.panels.iter().filter(move |panel| is_shown && panel.gates == gates);
+        let axes = panels(true).flat_map(|panel| {
+            panel.axes.iter().map(|axis| axis_status(axis, &Vec::from_iter(jobs.verdicts(round.number, panel))))
+        });
+        let unapplied = Merged::of(panels(false).flat_map(|panel| jobs.verdicts(round.number, panel)));
+        Self {
+            number: round.number,
+            head: round.baseline.head.clone(),
+            base: round.baseline.base.clone(),
+            attempts: round.attempts.current,
+            verdicts: round.gating_verdicts(jobs).count(),
+            outcome: round.outcome,
+            axes: axes.collect(),
+            base_findings: unapplied.iter().map(|merged| merged.shown(FindingId(0), round.number)).collect(),
+        }
+    }
+}
+
+fn axis_status(axis: &AxisId, verdicts: &[&[AxisAnswer]]) -> AxisStatus {
+    let clean_basis = |verdict: &&[AxisAnswer]| {
+        let answers = || verdict.iter().filter(|answer| answer.id == axis.as_str());
+        answers().next().filter(|_| answers().all(|answer| answer.findings.is_empty())).map(|first| first.basis.clone())
+    };
+    let bases: Vec<String> = verdicts.iter().filter_map(clean_basis).collect();
+    let reading = match bases.len() {
+        clean if clean == verdicts.len() => AxisReading::Consistent,
+        0 => AxisReading::Negative,
+        _ => AxisReading::Partial,
+    };
+    AxisStatus { id: axis.clone(), reading, verdicts: verdicts.len(), bases }
+}

@@ -1,0 +1,140 @@
+//! What the terminal, the pages and GitHub say alike. Each of them escapes it in its own way.
+
+use brake1_common::{
+    ids::Sha,
+    instrument::{Decision, Finding},
+    text::join,
+};
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::status::{AxisStatus, JobStatus, Status};
+use crate::{
+    config::BudgetName,
+    rules::{
+        reads::Confidence,
+        review::{Choice, Move, Review},
+    },
+};
+
+pub const UNVERIFIED: &str = "unverified: this quote is not in that file";
+pub const REMOVED: &str = "before the change";
+
+/// A path as part of a URL, in which it cannot end a Markdown link.
+pub fn url_path(path: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(path, ESCAPED)
+}
+
+/// A ref as people say it.
+pub fn short_name(name: &str) -> &str {
+    let short = ["refs/heads/", "refs/remotes/"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    short.unwrap_or(if name.parse::<Sha>().is_ok() { &name[..8] } else { name })
+}
+
+/// A pull request as `owner/repo#12`.
+pub fn pull_name(review: &Review) -> Option<String> {
+    Some(format!("{}#{}", review.position().pull.as_ref()?.repo_name, review.subject().pull?.number))
+}
+
+/// The branch that people know, and not a pull request's own ref.
+pub fn source_branch(review: &Review) -> &str {
+    review.position().pull.as_ref().map_or_else(|| short_name(&review.subject().branch), |pull| &pull.source)
+}
+
+pub fn review_name(review: &Review) -> String {
+    pull_name(review).unwrap_or_else(|| format!("{} of {}", source_branch(review), review.subject().repo))
+}
+
+pub fn minute(time: Timestamp) -> impl std::fmt::Display {
+    time.strftime("%Y-%m-%d %H:%M UTC")
+}
+
+pub fn budget(BudgetName { limit, window, repos }: &BudgetName) -> String {
+    let whose = repos.as_ref().map(|repos| format!(" for {repos}")).unwrap_or_default();
+    format!("budget of {limit} a {}{whose}", window.name())
+}
+
+pub fn decided(decision: Decision) -> &'static str {
+    if decision == Decision::Accept { "accepted" } else { "rejected" }
+}
+
+/// `escape_name` and `escape_text` are applied to what the person who ruled has written.
+pub fn ruling(finding: &Finding, escape_name: fn(&str) -> String, escape_text: fn(&str) -> String) -> Option<String> {
+    let ruling = finding.ruling.as_ref()?;
+    let reason = ruling.reason.as_ref().map(|reason| format!(": {}", escape_text(reason))).unwrap_or_default();
+    Some(format!("{} by {}{reason}", decided(ruling.decision), escape_name(&ruling.by)))
+}
+
+/// A finding's reasons, each once.
+pub fn reasons(finding: &Finding) -> Vec<&str> {
+    let mut said = std::collections::HashSet::new();
+    finding.reasons.iter().map(String::as_str).filter(|reason| said.insert(*reason)).collect()
+}
+
+pub fn made(made: &Move) -> String {
+    format!("{} {}", made.kind().name(), join(made.findings(), " "))
+}
+
+/// The command that makes this choice, on its first `findings` findings.
+pub(super) fn command(choice: &Choice, findings: usize) -> String {
+    let ids = choice.findings.iter().take(findings).map(|id| format!(" {id}"));
+    let at = choice.at.iter().map(|at| format!(" --at {at}"));
+    let reason = if choice.kind.needs_reason() { " --reason '…'" } else { "" };
+    format!("brake1 {}{}{reason}", choice.kind.name(), String::from_iter(ids.chain(at)))
+}
+
+impl AxisStatus {
+    pub fn raised_by(&self) -> String {
+        format!("raised by {} of {}", self.verdicts - self.bases.len(), self.verdicts)
+    }
+}
+
+impl JobStatus {
+    pub fn name(&self) -> String {
+        self.slot.map_or_else(|| "recurrence check".to_owned(), |slot| format!("slot {slot}"))
+    }
+}
+
+impl Status {
+    pub fn name(&self) -> &str {
+        self.pull.as_deref().unwrap_or_else(|| short_name(&self.branch))
+    }
+
+    /// The other ways to answer the first of the findings that `next` names.
+    pub fn other_commands(&self) -> impl Iterator<Item = String> {
+        self.asked().take_while(|choice| choice.kind.is_on_findings()).skip(1).map(|choice| command(choice, 1))
+    }
+
+    /// The count is out of the verdicts on the finding's axis. A finding that gates nothing has no id, and no such count.
+    pub fn raised_by(&self, finding: &Finding) -> String {
+        let round = self.round_of(finding);
+        let axis = round.axes.iter().find(|axis| axis.id.as_str() == finding.axis);
+        let of = (finding.id.0 > 0).then(|| format!(" of {}", axis.map_or(round.verdicts, |axis| axis.verdicts)));
+        format!("raised by {}{}", finding.raised_by, of.unwrap_or_default())
+    }
+
+    /// The address of a finding's line on GitHub. Only a quote that was found shows that its path is one.
+    pub fn link_to(&self, finding: &Finding) -> Option<String> {
+        let (round, path) = (self.round_of(finding), url_path(&finding.path));
+        let commit = if finding.removed { &round.base } else { &round.head };
+        self.on_github(&format!("blob/{commit}/{path}#L{}", finding.line)).filter(|_| finding.verified)
+    }
+
+    pub fn on_github(&self, path: &str) -> Option<String> {
+        let is_web = ["https://", "http://"].iter().any(|scheme| self.repo.starts_with(scheme));
+        (is_web && self.pull.is_some()).then(|| format!("{}/{path}", self.repo))
+    }
+
+    /// The ways in which the review departs from a normal one, each with a label. `list` shortens a list of paths.
+    pub fn notes(&self, list: fn(&[String]) -> String) -> Vec<(&'static str, String)> {
+        let deviations = self.deviations.iter().map(|deviation| ("deviation", deviation.clone()));
+        let reduced = (self.confidence == Confidence::Reduced).then(|| "reduced; watch it after the merge".to_owned());
+        let unsent =
+            (!self.unsent.is_empty()).then(|| format!("{}; evaluators were told to read these", list(&self.unsent)));
+        deviations
+            .chain(reduced.map(|text| ("confidence", text)))
+            .chain(unsent.map(|text| ("too big to send", text)))
+            .collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! The scheduler's counters and histograms. No label has a review, a SHA or free text in it.
+
+use brake1_common::{answer::Cause, ids::PoolName, text::name_of, wire::Grant};
+use metrics::{counter, describe_counter, describe_histogram, histogram};
+
+use crate::{
+    config::Settings,
+    rules::{
+        money::Bought,
+        review::{Count, EscalationCause, Outcome},
+    },
+};
+
+const TOKENS: &str = "brake1_tokens_total";
+const COST: &str = "brake1_cost_microusd_total";
+const CARRIED: &str = "brake1_verdicts_carried_total";
+const STOPS: &str = "brake1_stops_total";
+const TURNED_AWAY: &str = "brake1_turned_away_total";
+const ESCALATIONS: &str = "brake1_escalations_total";
+const NOTIFICATIONS: &str = "brake1_notifications_total";
+const JOB_DURATION: &str = "brake1_job_duration_seconds";
+const ROUND_DURATION: &str = "brake1_round_duration_seconds";
+
+/// Describes the counters, and starts at zero those whose labels are known.
+pub(super) fn start(settings: &Settings) {
+    describe_counter!(TOKENS, "Tokens that ended jobs have used.");
+    describe_counter!(COST, "What ended jobs have cost, in millionths of a US dollar.");
+    describe_counter!(CARRIED, "Verdicts that a later attempt kept instead of buying them again.");
+    describe_counter!(STOPS, "Jobs that ended without a verdict.");
+    describe_counter!(TURNED_AWAY, "Times that a pool refused a job before any token was billed.");
+    describe_counter!(ESCALATIONS, "Times that a review has called in a human.");
+    describe_counter!(NOTIFICATIONS, "Requests to the notification URL.");
+    describe_histogram!(JOB_DURATION, "From a job's grant to its report.");
+    describe_histogram!(ROUND_DURATION, "From a round's opening until it closed on its verdicts, waits included.");
+    for pool in settings.pools.keys() {
+        Cause::OF_JOBS.into_iter().for_each(|cause| by_cause(STOPS, pool, cause).increment(0));
+        Cause::of_pools().for_each(|cause| by_cause(TURNED_AWAY, pool, cause).increment(0));
+        drop(histogram!(JOB_DURATION, "pool" => pool.to_string()));
+    }
+    drop(histogram!(ROUND_DURATION));
+    EscalationCause::ALL.into_iter().for_each(|cause| counter!(ESCALATIONS, "cause" => name_of(cause)).increment(0));
+    ["sent", "failed"].into_iter().for_each(|result| counter!(NOTIFICATIONS, "result" => result).increment(0));
+}
+
+fn by_cause(name: &'static str, pool: &PoolName, cause: Cause) -> metrics::Counter {
+    counter!(name, "pool" => pool.to_string(), "cause" => cause.name())
+}
+
+/// The counters of one repository on one pool and model.
+pub(super) struct Spend {
+    tokens: [metrics::Counter; 4],
+    costs: [metrics::Counter; 3],
+    carried: metrics::Counter,
+}
+
+/// Looking a counter up by its labels takes longer than all else that a job's end needs.
+#[derive(Default)]
+pub(super) struct Counters(std::collections::HashMap<(String, PoolName, String), Spend>);
+
+impl Counters {
+    fn spend(&mut self, repo: &str, pool: &PoolName, model: &str) -> &Spend {
+        self.0.entry((repo.to_owned(), pool.clone(), model.to_owned())).or_insert_with(|| {
+            let labels = |name, value: &str| {
+                let named = [("repo", repo), ("pool", pool.as_str()), ("model", model), (name, value)];
+                named.map(|(name, value)| (name, value.to_owned()))
+            };
+            let kinds = brake1_common::usage::Usage::default().by_kind();
+            Spend {
+                tokens: kinds.map(|(kind, _)| counter!(TOKENS, &labels("kind", kind))),
+                costs: Bought::ALL.map(|outcome| counter!(COST, &labels("outcome", outcome.name()))),
+                carried: counter!(CARRIED, "repo" => repo.to_owned()),
+            }
+        })
+    }
+
+    /// A series that first appears with its first spend hides that spend from `increase()`.
+    pub fn start_at_zero(&mut self, grant: &Grant) {
+        self.spend(&grant.repo, &grant.pool, &grant.model);
+    }
+
+    pub fn count(&mut self, count: Count) {
+        match count {
+            Count::Charge(charge) => {
+                let (line, heading) = (&charge.line, &charge.line.heading);
+                let spend = self.spend(&charge.account.repo, &heading.pool, &heading.model);
+                spend.tokens.iter().zip(line.usage.by_kind()).for_each(|(total, (_, used))| total.increment(used));
+                spend.costs[heading.outcome as usize].increment(line.cost.0);
+                spend.carried.increment(charge.is_carried.into());
+            }
+            Count::Stop(job, pool, cause) => {
+                by_cause(STOPS, &pool, cause).increment(1);
+                let span = tracing::info_span!("job", review = %job.review, job = job.number);
+                span.in_scope(|| tracing::info!("stopped: {}", cause.words()));
+            }
+            Count::TurnedAway(pool, cause) => by_cause(TURNED_AWAY, &pool, cause).increment(1),
+            Count::Escalation(cause) => counter!(ESCALATIONS, "cause" => name_of(cause)).increment(1),
+            Count::Job(pool, took) => histogram!(JOB_DURATION, "pool" => pool.to_string()).record(took),
+            Count::Round { review, number, outcome, took } => {
+                if matches!(outcome, Outcome::Clean | Outcome::Findings) {
+                    histogram!(ROUND_DURATION).record(took);
+                }
+                let span = tracing::info_span!("review", %review);
+                span.in_scope(|| tracing::info!("round {number} ended: {}", name_of(outcome)));
+            }
+        }
+    }
+}
+
+pub(super) fn count_notification(was_sent: bool) {
+    counter!(NOTIFICATIONS, "result" => if was_sent { "sent" } else { "failed" }).increment(1);
+}

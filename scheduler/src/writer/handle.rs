@@ -1,0 +1,309 @@
+//! Every command and query that reaches the writer.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use brake1_common::ids::{PoolName, ReviewId, Sha};
+use futures_util::{StreamExt as _, stream};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{
+    commit::Health,
+    requests::{Answer, Error, Refresh, Request, RequestKind, Watch},
+};
+use crate::{
+    planner::{DryRun, Planner, PolicyInForce, Wanted},
+    report::{self, Query, Report},
+    rules::{
+        Command, Gate, PoolOrder, Stored,
+        reads::Subject,
+        review::{Actor, Move, Refusal, Review},
+    },
+    store::{Store, StoredReview},
+    view::{LastSeen, Overview, Phase, Posting, Rows, Selection, Status},
+};
+
+/// Some requests wait for a read of the forge, which may have to fetch.
+const DEADLINE: Duration = Duration::from_mins(5);
+const LISTED_AT_ONCE: usize = 500;
+const READ_AT_ONCE: usize = 8;
+/// A watch ends before the idle timeout of common proxies.
+const LONGEST_WATCH: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Open,
+    /// The open reviews, and the latest closed ones.
+    All,
+    /// The reviews that were merged after a pass with reduced confidence.
+    Watched,
+}
+
+/// Reviews of pull requests whose check or comments may be out of date.
+#[derive(Default)]
+pub struct ChangedPulls {
+    pub changed: BTreeSet<ReviewId>,
+    /// These only wait for another reason, or until another time.
+    pub reworded: BTreeSet<ReviewId>,
+}
+
+/// The pull requests of one repository that have an open review.
+pub struct ReviewedPulls {
+    pub numbers: BTreeSet<u64>,
+    pub may_be_queued: bool,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) requests: mpsc::Sender<Request>,
+    pub(super) health: watch::Receiver<Health>,
+    pub(super) planner: Arc<Planner>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) changed_pulls: watch::Sender<ChangedPulls>,
+}
+
+fn unavailable(error: anyhow::Error) -> Error {
+    Error::Unavailable(format!("{error:#}"))
+}
+
+impl ChangedPulls {
+    pub(super) fn is_empty(&self) -> bool {
+        self.changed.is_empty() && self.reworded.is_empty()
+    }
+}
+
+impl Listing {
+    const MOST_CLOSED: usize = 1_000;
+
+    pub fn of(all: bool, watch: bool) -> Self {
+        match (all, watch) {
+            (_, true) => Self::Watched,
+            (true, _) => Self::All,
+            _ => Self::Open,
+        }
+    }
+
+    pub async fn closed(self, store: &(dyn Store + 'static)) -> anyhow::Result<Vec<StoredReview>> {
+        match self {
+            Self::Open => Ok(Vec::new()),
+            Self::All => store.closed_reviews(|_| true, Self::MOST_CLOSED).await,
+            Self::Watched => store.closed_reviews(|closing| closing.is_watched, Self::MOST_CLOSED).await,
+        }
+    }
+
+    fn includes(self, status: &Status) -> bool {
+        match self {
+            Self::Open => status.state != Phase::Closed,
+            Self::All => true,
+            Self::Watched => status.watch,
+        }
+    }
+}
+
+impl Handle {
+    /// Opens a review or continues it, and answers once its policy has been read.
+    pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
+        let (subject, existing) = self.existing(wanted).await?;
+        let opening = self.planner.find(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)?;
+        self.refresh(opening.subject.review_id(), Command::Open(Box::new(opening)), None).await
+    }
+
+    /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
+    pub async fn status(&self, id: &ReviewId) -> Result<Status, Error> {
+        self.refresh(id.clone(), Command::Read(id.clone()), None).await
+    }
+
+    pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
+        self.refresh(id.clone(), Command::Read(id.clone()), Some(Command::Move(id.clone(), made, actor))).await
+    }
+
+    pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
+        self.apply(Command::Order(pool, order, actor)).await?;
+        self.overview().await
+    }
+
+    /// Reads the head of every review in memory. One that cannot be read says so in its status.
+    pub async fn read_all(&self) -> Result<(), Error> {
+        let read = async |id| drop(self.status(&id).await);
+        stream::iter(self.ids().await?).for_each_concurrent(READ_AT_ONCE, read).await;
+        Ok(())
+    }
+
+    /// The status as soon as it differs from `revision`, or with none, as soon as the review is no longer under
+    /// way. After a while it is returned as it is.
+    pub async fn watch(&self, id: &ReviewId, revision: Option<&str>) -> Result<Status, Error> {
+        let watch =
+            |answer| RequestKind::Watch(Watch { id: id.clone(), revision: revision.map(str::to_owned), answer });
+        let change = self.ask(|answer| Request { reviews: vec![id.clone()], kind: watch(answer) });
+        match tokio::time::timeout(LONGEST_WATCH, change).await {
+            Ok(Ok(status)) if !status.state.lets_merge() => Ok(status),
+            Ok(Err(error)) => Err(error),
+            Ok(Ok(_)) | Err(_) => self.status(id).await,
+        }
+    }
+
+    /// Lists a few at a time, so that a long list neither stalls the writer nor is ever in memory whole.
+    pub async fn list(&self, listing: Listing, mut take: impl FnMut(Status)) -> Result<(), Error> {
+        let mut take = |all: Vec<Status>| all.into_iter().filter(|status| listing.includes(status)).for_each(&mut take);
+        let statuses = |gate: &Gate, ids: &[ReviewId], now| {
+            ids.iter().filter_map(|id| gate.review(id)).map(|review| Status::of(review, gate.shared(), now)).collect()
+        };
+        let ids = self.ids().await?;
+        for some in ids.chunks(LISTED_AT_ONCE).map(<[_]>::to_vec) {
+            take(self.query(None, move |gate, now| statuses(gate, &some, now)).await?);
+        }
+        let closed = listing.closed(&*self.store).await.map_err(unavailable)?.into_iter().map(|stored| stored.review);
+        let reviews: Vec<_> = closed.filter(|review| ids.binary_search(review.id()).is_err()).collect();
+        let (ids, now) = (Vec::from_iter(reviews.iter().map(|review| review.id().clone())), Timestamp::now());
+        take(statuses(
+            &Gate::new(self.planner.settings().clone(), Stored { reviews, ..Stored::default() }, now),
+            &ids,
+            now,
+        ));
+        Ok(())
+    }
+
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        self.query(None, Overview::of).await
+    }
+
+    pub async fn report(&self, query: &Query) -> Result<Report, Error> {
+        let period = query.period().map_err(Error::Invalid)?;
+        let open = self.query(None, |gate, _| gate.reviews().map(report::summary).collect()).await?;
+        report::report(&*self.store, open, period).await.map_err(unavailable)
+    }
+
+    pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
+        let (subject, existing) = self.existing(wanted).await?;
+        self.planner.dry_run(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
+    }
+
+    pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
+        // A policy is the target's, so no branch needs to be named.
+        let wanted = Wanted { head: wanted.head.clone().or_else(|| Some("HEAD".into())), ..wanted.clone() };
+        let (subject, existing) = self.existing(&wanted).await?;
+        self.planner.policy_in_force(&wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
+    }
+
+    pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
+        Ok(self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?.review_id())
+    }
+
+    pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
+        self.query(None, move |gate, now| Rows::of(gate, &selection, now)).await
+    }
+
+    pub(crate) async fn last_seen(&self, id: &ReviewId) -> Result<LastSeen, Error> {
+        self.query_review(id, LastSeen::of).await?.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))
+    }
+
+    /// The open reviews of a review's head, with the one that decides the check first. There are none if it is closed.
+    pub(crate) async fn postings(&self, id: &ReviewId) -> Result<Vec<Posting>, Error> {
+        let postings = |review: &Review, gate: &Gate, now| {
+            let repo = review.subject().pull.filter(|_| !review.is_closed())?.repo;
+            let sharing = gate.sharing_head(repo, &review.position().baseline.head, now);
+            sharing.into_iter().map(|review| Posting::of(review, gate.shared(), now)).collect()
+        };
+        Ok(self.query_review(id, postings).await?.flatten().unwrap_or_default())
+    }
+
+    pub(crate) async fn sharing_head(&self, repo: u64, head: Sha) -> Result<Vec<ReviewId>, Error> {
+        self.query(None, move |gate, now| {
+            gate.sharing_head(repo, &head, now).iter().map(|own| own.id().clone()).collect()
+        })
+        .await
+    }
+
+    pub(crate) async fn pulls_in(&self, repo: u64) -> Result<ReviewedPulls, Error> {
+        let pulls = move |gate: &Gate, _| ReviewedPulls {
+            numbers: gate.pulls_in(repo).filter_map(|review| Some(review.subject().pull?.number)).collect(),
+            may_be_queued: gate.pulls_in(repo).any(Review::may_be_queued),
+        };
+        self.query(None, pulls).await
+    }
+
+    /// Waits until there are any since the last call. Only one caller may use this.
+    pub(crate) async fn changed_pulls(&self) -> ChangedPulls {
+        self.changed_pulls.subscribe().wait_for(|pulls| !pulls.is_empty()).await.map(drop).ok();
+        self.changed_pulls.send_replace(ChangedPulls::default())
+    }
+
+    /// Whether the store takes writes and the queue delivers.
+    pub fn ready(&self) -> Result<(), Error> {
+        self.store_works()?;
+        let lease = self.planner.settings().lease;
+        let hears = self.health.borrow().last_echo.is_some_and(|echo| Timestamp::now() < echo + lease);
+        if hears { Ok(()) } else { Err(Error::Unavailable("the scheduler cannot reach its queue".into())) }
+    }
+
+    fn store_works(&self) -> Result<(), Error> {
+        let failure = self.health.borrow().store_failure.clone();
+        failure.map_or(Ok(()), |failure| Err(Error::Unavailable(format!("{failure}; the scheduler keeps trying"))))
+    }
+
+    /// The ids of the reviews in memory, sorted.
+    async fn ids(&self) -> Result<Vec<ReviewId>, Error> {
+        let mut ids: Vec<_> = self.query(None, |gate, _| gate.reviews().map(|own| own.id().clone()).collect()).await?;
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    async fn existing(&self, wanted: &Wanted) -> Result<(Subject, Option<Review>), Error> {
+        let subject = self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?;
+        let review = self.query_review(&subject.review_id(), |review, _, _| review.clone()).await?;
+        Ok((subject, review))
+    }
+
+    /// Answers once what the command changed has been stored.
+    pub(crate) async fn apply(&self, command: Command) -> Result<(), Error> {
+        self.ask(|answer| Request { reviews: command.reviews(), kind: RequestKind::Command(command, answer) }).await
+    }
+
+    async fn refresh(&self, id: ReviewId, first: Command, then: Option<Command>) -> Result<Status, Error> {
+        self.ask(|answer| Request {
+            reviews: first.reviews(),
+            kind: RequestKind::Refresh(first, Box::new(Refresh { id, then, answer })),
+        })
+        .await
+    }
+
+    async fn query_review<T: Send + 'static>(
+        &self,
+        id: &ReviewId,
+        query: fn(&Review, &Gate, Timestamp) -> T,
+    ) -> Result<Option<T>, Error> {
+        let id = id.clone();
+        self.query(Some(id.clone()), move |gate, now| Some(query(gate.review(&id)?, gate, now))).await
+    }
+
+    async fn query<T: Send + 'static>(
+        &self,
+        review: Option<ReviewId>,
+        query: impl FnOnce(&Gate, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (result, received) = oneshot::channel();
+        let query = Box::new(move |gate: &Gate, now| drop(result.send(query(gate, now))));
+        self.ask(|answer| Request { reviews: Vec::from_iter(review), kind: RequestKind::Query(query, answer) }).await?;
+        received.await.map_err(|error| unavailable(error.into()))
+    }
+
+    pub(super) async fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Error> {
+        self.store_works()?;
+        let (answer, answered) = oneshot::channel();
+        let exchange = async {
+            self.requests.send(request(answer)).await.ok()?;
+            answered.await.ok()
+        };
+        let mut health = self.health.clone();
+        let store_fails = async { health.wait_for(|health| health.store_failure.is_some()).await.map(drop) };
+        tokio::select! {
+            biased;
+            result = tokio::time::timeout(DEADLINE, exchange) => match result {
+                Ok(Some(result)) => result,
+                Ok(None) => Err(Error::Unavailable("the scheduler is shutting down".into())),
+                Err(_) => Err(Error::Unavailable("the scheduler did not answer in 5 minutes".into())),
+            },
+            Ok(()) = store_fails => Err(Error::Unavailable("the scheduler's store is failing; it keeps trying".into())),
+        }
+    }
+}
