@@ -20,12 +20,12 @@ use brake1_scheduler::{
         git::LocalRepo,
         github::{GitHub, Publisher},
     },
-    planner::{DryRun, Forge, Planner, PolicyFile, PolicyInForce, Wanted},
+    planner::{DryRun, Forge, Forges, Named, Planner, PolicyFile, PolicyInForce, Wanted},
     report::{Query, Report},
     rules::{
         PoolOrder,
         reads::{Skip, Subject},
-        review::{Actor, Move, Refusal, Review},
+        review::{Actor, Move, Refusal},
     },
     store::{SqliteStore, Store, StoredReview},
     view::{Overview, Phase, Status, words::short_name},
@@ -92,7 +92,11 @@ impl Embedded {
             let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {name}"))?;
             anyhow::Ok(PolicyFile { name, bytes })
         };
-        let planner = Planner::new(config.clone(), forge, trial_policy.map(read).transpose()?)?;
+        let planner = Planner::new(
+            config.clone(),
+            Forges { branches: forge.clone(), pulls: Some(forge) },
+            trial_policy.map(read).transpose()?,
+        )?;
         Ok(Self { config, origin, state_dir, planner: Arc::new(planner) })
     }
 
@@ -140,10 +144,10 @@ impl Embedded {
         Actor { name: name.unwrap_or_else(|| anonymous.to_owned()), role }
     }
 
-    async fn existing(&self, wanted: &Wanted) -> anyhow::Result<(Subject, Option<Review>)> {
-        let subject = self.planner.forge().subject(wanted).await?;
+    async fn name<'a>(&self, wanted: &'a Wanted) -> anyhow::Result<Named<'a>> {
+        let subject = self.planner.subject(wanted).await?;
         let review = self.store(None)?.review(&subject.review_id()).await?;
-        Ok((subject, review.map(|stored| stored.review)))
+        Ok(Named { wanted, subject, existing: review.map(|stored| stored.review) })
     }
 
     async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
@@ -176,11 +180,9 @@ impl Embedded {
         let workspace = Workspace::open(&dir.path, source).await?;
         let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
         let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
-        let (writer, handle) = Writer::load(self.planner.clone(), store.clone(), scheduler_link, scope, None).await?;
+        let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope, None).await?;
         let publisher = match &self.origin {
-            Origin::Pull { github, config, .. } if config.posts => {
-                Some(Publisher::new(github.clone(), handle.clone(), store))
-            }
+            Origin::Pull { github, config, .. } if config.posts => Some(Publisher::new(github.clone(), handle.clone())),
             _ => None,
         };
 
@@ -241,15 +243,8 @@ impl Reviews for Embedded {
         ensure!(which.repo.is_none(), NO_OTHER_REPOSITORY);
         let head = match which.id() {
             Some(id) => {
-                let review = self.store(None)?.review(id).await?;
-                Some(
-                    review
-                        .ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))?
-                        .review
-                        .subject()
-                        .branch
-                        .clone(),
-                )
+                let missing = || Error::Refused(Refusal::NoSuchReview(id.clone()));
+                Some(self.store(None)?.review(id).await?.ok_or_else(missing)?.review.subject().branch.clone())
             }
             None => which.head.clone(),
         };
@@ -260,16 +255,16 @@ impl Reviews for Embedded {
         if let Some(id) = which.id() {
             return Ok(id.clone());
         }
-        let (Subject { branch, .. }, review) = self.existing(&self.wanted(which).await?).await?;
+        let wanted = self.wanted(which).await?;
+        let Named { subject: Subject { branch, .. }, existing, .. } = self.name(&wanted).await?;
         let none = || {
             format!("{} has no review; `brake1 review` starts one, and `brake1 list` shows others", short_name(&branch))
         };
-        Ok(review.with_context(none)?.id().clone())
+        Ok(existing.with_context(none)?.id().clone())
     }
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
-        let (subject, existing) = self.existing(wanted).await?;
-        let opening = self.planner.find(wanted, subject, existing.as_ref()).await?;
+        let opening = self.planner.find(&self.name(wanted).await?).await?;
         let (id, branch) = (opening.subject.review_id(), opening.subject.branch.clone());
         let has_commits = !opening.position.is_in_target();
         let warn = async {
@@ -334,12 +329,10 @@ impl Reviews for Embedded {
     }
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {
-        let (subject, existing) = self.existing(wanted).await?;
-        self.planner.dry_run(wanted, subject, existing.as_ref()).await
+        self.planner.dry_run(&self.name(wanted).await?).await
     }
 
     async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce> {
-        let (subject, existing) = self.existing(wanted).await?;
-        self.planner.policy_in_force(wanted, subject, existing.as_ref()).await
+        self.planner.policy_in_force(&self.name(wanted).await?).await
     }
 }

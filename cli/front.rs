@@ -12,12 +12,11 @@ use brake1_common::{git::Mirrors, link::SchedulerLink, telemetry::Metrics};
 use brake1_scheduler::{
     config::{Budget, Config, secret_in},
     forge::{
-        ServerForges,
         git::RemoteRepos,
         github::{GitHub, Intake, Publisher},
     },
     http::{self, Forwarder, Tokens},
-    planner::Planner,
+    planner::{Forges, Planner},
     store::{RedisStore, Store},
     writer::{self, Handle, Notifier, Scope, Writer},
 };
@@ -83,7 +82,8 @@ impl Front {
         let notifier = |variable| Notifier::from_env(variable, scheduler.public_url.clone()).map(Arc::new);
         let notifier = scheduler.notify_url_env.as_deref().map(notifier).transpose()?;
         let tokens = Tokens::from_env(&scheduler.tokens)?;
-        let forges = ServerForges { plain: RemoteRepos::new(scheduler, mirrors), github: github.clone() };
+        let pulls = github.clone().map(|github| github as _);
+        let forges = Forges { branches: Arc::new(RemoteRepos::new(scheduler, mirrors)), pulls };
 
         let api = bind(scheduler.listen, "API", "`listen` under [scheduler]").await?;
         let scraped = bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?;
@@ -92,7 +92,7 @@ impl Front {
         let (mut parts, once_writer) = (JoinSet::new(), handle.clone());
         parts.spawn(forwarder.clone().serve(api));
         parts.spawn(metrics.serve(scraped, Router::new(), move || http::refresh_gauges(once_writer.get().cloned())));
-        let (planner, retention) = (Planner::new(config, Arc::new(forges), None)?, scheduler.retention());
+        let (planner, retention) = (Planner::new(config, forges, None)?, scheduler.retention());
         Ok(Self { address, planner, github, webhook_secret, notifier, tokens, retention, forwarder, handle, parts })
     }
 
@@ -110,12 +110,12 @@ impl Front {
         parts.spawn(writer.run(stop));
         parts.spawn(writer::forget_after(handle.clone(), self.retention));
         if let Some(notifier) = self.notifier {
-            parts.spawn(notifier.run(store.clone()));
+            parts.spawn(notifier.run(store));
         }
         let mut follow_github = OptionFuture::from(None);
         if let Some(github) = self.github {
-            let publisher = Publisher::new(github.clone(), handle.clone(), store.clone());
-            let (intake, take_hints) = Intake::start(github, handle.clone(), publisher.clone(), store);
+            let publisher = Publisher::new(github.clone(), handle.clone());
+            let (intake, take_hints) = Intake::start(github, handle.clone(), publisher.clone());
             routes = routes.merge(self.webhook_secret.map(|secret| http::webhook(intake, secret)).unwrap_or_default());
             follow_github = Some(take_hints).into();
             parts.spawn(async move { publisher.run().await });

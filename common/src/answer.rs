@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoEnumIterator as _};
 
 use crate::{
     ids::{AxisId, FindingId},
@@ -104,7 +105,7 @@ impl fmt::Display for Stop {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, EnumIter, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     RateLimit,
@@ -131,25 +132,12 @@ pub enum Cause {
 
 impl Cause {
     /// The causes that a job can end in.
-    pub const OF_JOBS: [Self; 14] = [
-        Self::RateLimit,
-        Self::SpendLimit,
-        Self::Overloaded,
-        Self::Auth,
-        Self::Misconfigured,
-        Self::Budget,
-        Self::Timeout,
-        Self::Crash,
-        Self::InvalidAnswer,
-        Self::LowerModel,
-        Self::Checkout,
-        Self::WorkerLost,
-        Self::Interrupted,
-        Self::Other,
-    ];
+    pub fn of_jobs() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|cause| *cause != Self::OperatorsPause)
+    }
 
     pub fn of_pools() -> impl Iterator<Item = Self> {
-        Self::OF_JOBS.into_iter().filter(|cause| cause.is_the_pools())
+        Self::iter().filter(|cause| cause.is_the_pools())
     }
 
     pub fn name(self) -> String {

@@ -56,7 +56,7 @@ fn show(Overview { pools, budgets, workers, reviews }: &Overview) {
         let help = "Reviews under this budget that wait for money.";
         set("brake1_budget_waiting_reviews", help, &labels, budget.waiting_reviews as f64);
     }
-    for state in Phase::OPEN {
+    for state in Phase::of_open_reviews() {
         let count = reviews.get(&state).copied().unwrap_or(0);
         set("brake1_reviews", "Open reviews.", &[("state", &name_of(state))], count as f64);
     }

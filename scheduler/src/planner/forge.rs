@@ -1,5 +1,8 @@
 //! Where changes live. A forge names a review's refs and tells where they stand.
 
+use std::sync::Arc;
+
+use anyhow::Context as _;
 use async_trait::async_trait;
 use brake1_common::git::{Credential, Git};
 
@@ -8,6 +11,18 @@ use crate::rules::{
     reads::{Position, Pull, Read, Subject},
     review::News,
 };
+
+pub struct Forges {
+    pub branches: Arc<dyn Forge>,
+    pub pulls: Option<Arc<dyn Forge>>,
+}
+
+impl Forges {
+    pub(super) fn of(&self, is_pull_request: bool) -> anyhow::Result<&dyn Forge> {
+        let forge = if is_pull_request { self.pulls.as_deref() } else { Some(&*self.branches) };
+        forge.context("this server has no [github] in its configuration")
+    }
+}
 
 #[async_trait]
 pub trait Forge: Send + Sync {

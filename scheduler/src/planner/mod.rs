@@ -11,11 +11,15 @@ use anyhow::{Context as _, bail, ensure};
 use brake1_common::{
     git::{Blob, ChangedFile, Objects},
     ids::Digest,
-    instrument::Finding,
 };
 
 use self::instrument::{Context, Diff, Material, OperationalCopy, Snapshot};
-pub use self::{forge::Forge, instrument::recurrence_prompt, preview::*, wanted::*};
+pub use self::{
+    forge::{Forge, Forges},
+    instrument::recurrence_prompt,
+    preview::*,
+    wanted::*,
+};
 use crate::{
     config::{
         Apply, CHECK_NAME, Config, Settings,
@@ -38,7 +42,7 @@ const MAX_MENTIONS: usize = 50;
 
 pub struct Planner {
     config: Config,
-    forge: Arc<dyn Forge>,
+    forges: Forges,
     trial_policy: Option<PolicyFile>,
 }
 
@@ -48,21 +52,36 @@ pub struct PolicyFile {
     pub bytes: Vec<u8>,
 }
 
+/// What someone wants, by its lasting names and with its review if it has one.
+pub struct Named<'a> {
+    pub wanted: &'a Wanted,
+    pub subject: Subject,
+    pub existing: Option<Review>,
+}
+
+fn unreadable(position: Option<Position>, error: &anyhow::Error) -> Seen {
+    Seen::Failed(position, Problem::Unreadable(format!("{error:#}")))
+}
+
 impl Planner {
     /// `trial_policy` stands in for the target branch's.
-    pub fn new(config: Config, forge: Arc<dyn Forge>, trial_policy: Option<PolicyFile>) -> anyhow::Result<Self> {
+    pub fn new(config: Config, forges: Forges, trial_policy: Option<PolicyFile>) -> anyhow::Result<Self> {
         if let Some(file) = &trial_policy {
             config.policy.under(&file.name, &file.bytes, &config.settings)?;
         }
-        Ok(Self { config, forge, trial_policy })
+        Ok(Self { config, forges, trial_policy })
     }
 
     pub fn settings(&self) -> &Settings {
         &self.config.settings
     }
 
-    pub fn forge(&self) -> &dyn Forge {
-        &*self.forge
+    pub fn forge(&self, subject: &Subject) -> anyhow::Result<&dyn Forge> {
+        self.forges.of(subject.pull.is_some())
+    }
+
+    pub async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
+        self.forges.of(wanted.pull.is_some())?.subject(wanted).await
     }
 
     fn trial(&self, no_apply: bool) -> Trial {
@@ -70,22 +89,18 @@ impl Planner {
     }
 
     /// A review that exists already remembers its own target.
-    async fn target(&self, wanted: &Wanted, subject: &Subject, existing: Option<&Review>) -> anyhow::Result<String> {
-        match existing.filter(|_| wanted.base.is_none()) {
-            Some(review) => Ok(review.subject().target.clone()),
-            None => self.forge.target(subject, wanted.base.as_deref()).await,
-        }
+    async fn with_target(&self, Named { wanted, subject, existing }: &Named<'_>) -> anyhow::Result<Subject> {
+        let target = match existing.as_ref().filter(|_| wanted.base.is_none()) {
+            Some(review) => review.subject().target.clone(),
+            None => self.forge(subject)?.target(subject, wanted.base.as_deref()).await?,
+        };
+        Ok(Subject { target, ..subject.clone() })
     }
 
     /// Completes a subject with its target, and tells where it stands.
-    pub async fn find(
-        &self,
-        wanted: &Wanted,
-        mut subject: Subject,
-        existing: Option<&Review>,
-    ) -> anyhow::Result<Opening> {
-        subject.target = self.target(wanted, &subject, existing).await?;
-        let position = self.forge.locate(&subject, None).await?.with_context(|| match &wanted.pull {
+    pub async fn find(&self, named: &Named<'_>) -> anyhow::Result<Opening> {
+        let (wanted, mut subject) = (named.wanted, self.with_target(named).await?);
+        let position = self.forge(&subject)?.locate(&subject, None).await?.with_context(|| match &wanted.pull {
             Some(pull) => format!("{pull} is closed, or into a branch that this server does not gate"),
             None => format!("unknown ref {}; push it first, and name it in full", short_name(&subject.branch)),
         })?;
@@ -99,54 +114,51 @@ impl Planner {
     }
 
     pub async fn read(&self, read: Read) -> Reading {
-        let (subject, is_passive) = (&read.subject, matches!(read.wants, Wants::Skip { .. }));
-        let unreadable =
-            |position, error: anyhow::Error| Seen::Failed(position, Problem::Unreadable(format!("{error:#}")));
-        let position = match self.forge.locate(subject, Some(&read.position)).await {
-            Ok(Some(position)) => position,
-            Ok(None) => {
-                // In doubt the pull request is taken as merged, and so is watched.
-                let is_merged =
-                    read.asks_if_merged && !is_passive && self.forge.was_merged(subject).await.unwrap_or(true);
-                return Seen::Gone { is_merged }.into();
-            }
-            Err(error) => return unreadable(None, error).into(),
+        self.try_to_read(read).await.unwrap_or_else(|error| unreadable(None, &error).into())
+    }
+
+    async fn try_to_read(&self, read: Read) -> anyhow::Result<Reading> {
+        let (subject, forge) = (&read.subject, self.forge(&read.subject)?);
+        let Some(position) = forge.locate(subject, Some(&read.position)).await? else {
+            // In doubt the pull request is taken as merged, and so is watched.
+            let is_merged = read.asks_if_merged && forge.was_merged(subject).await.unwrap_or(true);
+            return Ok(Seen::Gone { is_merged }.into());
         };
         if let Wants::Skip { is_in_doubt } = read.wants {
             if !is_in_doubt && !position.is_in_target() {
-                return Seen::At(position).into();
+                return Ok(Seen::At(position).into());
             }
-            let plan = self.plan(subject, position, self.trial(false), Vec::new(), None).await;
-            return plan.map_or_else(|error| unreadable(None, error), |plan| Seen::Planned(Arc::new(plan))).into();
+            let request = PlanRequest { trial: self.trial(false), ..PlanRequest::default() };
+            return Ok(Seen::Planned(self.plan(subject, position, request).await?).into());
         }
-        match (self.forge.news(&read, &position).await, read.wants) {
-            (Err(error), _) => unreadable(Some(position), error).into(),
+        Ok(match (forge.news(&read, &position).await, read.wants) {
+            (Err(error), _) => unreadable(Some(position), &error).into(),
             (Ok(news), Wants::Plan(request)) => {
-                Reading { seen: self.plan_again(&read.subject, position, request).await, news }
+                let plan = self.plan(subject, position.clone(), request).await;
+                let unplannable = |error| Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}")));
+                Reading { seen: plan.map_or_else(unplannable, Seen::Planned), news }
             }
             (Ok(news), _) => Reading { seen: Seen::At(position), news },
-        }
+        })
     }
 
-    async fn plan_again(&self, subject: &Subject, position: Position, request: PlanRequest) -> Seen {
-        let PlanRequest { trial, earlier, intent, has_unfinished_round, last_plan } = request;
-        let intent = intent.filter(|intent| has_unfinished_round || intent.of == position.contents());
+    async fn plan(&self, subject: &Subject, position: Position, mut asked: PlanRequest) -> anyhow::Result<Arc<Plan>> {
+        asked.intent.take_if(|intent| !asked.has_unfinished_round && intent.of != position.contents());
         // Policy and context are fixed by the tip, so the same inputs would give the same plan.
-        let is_same = |plan: &Arc<Plan>| {
-            plan.position == position && plan.earlier == earlier && plan.intent == intent && plan.terms.trial == trial
-        };
-        if let Some(plan) = last_plan.filter(is_same) {
-            return Seen::Planned(plan);
-        }
-        match self.plan(subject, position.clone(), trial, earlier, intent).await {
-            Ok(plan) => Seen::Planned(Arc::new(plan)),
-            Err(error) => Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}"))),
+        let inputs = (&position, &asked.earlier, &asked.intent, &asked.trial);
+        match asked
+            .last_plan
+            .take()
+            .filter(|last| (&last.position, &last.earlier, &last.intent, &last.terms.trial) == inputs)
+        {
+            Some(plan) => Ok(plan),
+            None => self.plan_afresh(subject, position, asked).await.map(Arc::new),
         }
     }
 
     /// The policy at the tip of the subject's target, and the name of its file if there is one.
     async fn policy(&self, subject: &Subject, position: &Position) -> anyhow::Result<(InForce, Option<String>)> {
-        let git = self.forge.git(subject, position).await?;
+        let git = self.forge(subject)?.git(subject, position).await?;
         let mut tip = git.files(&position.tip).await?;
         self.read_policy(position.target(subject), &Snapshot::new(&mut tip), &mut git.objects()?).await
     }
@@ -175,15 +187,9 @@ impl Planner {
         Ok((in_force, name))
     }
 
-    async fn plan(
-        &self,
-        subject: &Subject,
-        position: Position,
-        trial: Trial,
-        earlier: Vec<Finding>,
-        intent: Option<Intent>,
-    ) -> anyhow::Result<Plan> {
-        let git = self.forge.git(subject, &position).await?;
+    async fn plan_afresh(&self, subject: &Subject, position: Position, asked: PlanRequest) -> anyhow::Result<Plan> {
+        let PlanRequest { trial, earlier, intent, .. } = asked;
+        let git = self.forge(subject)?.git(subject, &position).await?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
         let (mut tip, files, messages) = tokio::try_join!(
@@ -207,9 +213,8 @@ impl Planner {
         let base = Context::read(&tip, &policy.context, &mut objects).await?;
         let draft = Context::read(&tip.with(&files), &policy.context, &mut objects).await?;
         let is_instruction = |path| policy.context.kind_of(path).is_some();
-        let axes = policy
-            .axes
-            .asked_of(&files, base != draft || files.iter().flat_map(ChangedFile::paths).any(is_instruction));
+        let edits_instructions = base != draft || files.iter().flat_map(ChangedFile::paths).any(is_instruction);
+        let axes = policy.axes.asked_of(&files, edits_instructions);
 
         let by_operator = self.config.apply == Apply::Never;
         let refused_by =
@@ -227,7 +232,7 @@ impl Planner {
 
         plan.intent = match (intent, &plan.position.pull) {
             (None, Some(pull)) => {
-                Some(Intent { of: plan.position.contents(), text: self.forge.intent(subject, pull).await? })
+                Some(Intent { of: plan.position.contents(), text: self.forge(subject)?.intent(subject, pull).await? })
             }
             (known, _) => known,
         };
@@ -253,19 +258,16 @@ impl Planner {
     fn terms(&self, policy: &Policy, trial: Trial) -> Terms {
         let tried =
             |file: &PolicyFile| format!("the policy was read from {} (--policy), not the target branch", file.name);
+        // Branch protection lists brake1 too, and a copy of that list must not have it wait for itself.
+        let mut required_checks = policy.required_checks.clone();
+        required_checks.retain(|name| !name.eq_ignore_ascii_case(CHECK_NAME));
         Terms {
             pool: policy.pool.clone(),
             max_rounds: policy.max_rounds.map(usize::from),
             hold_on_rejections: policy.on_standing_rejections == OnStandingRejections::Hold,
             advisory: policy.mode == Mode::Advisory,
             escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
-            // Branch protection lists brake1 too, and a copy of that list must not have it wait for itself.
-            required_checks: policy
-                .required_checks
-                .iter()
-                .filter(|name| !name.eq_ignore_ascii_case(CHECK_NAME))
-                .cloned()
-                .collect(),
+            required_checks,
             trial,
             deviations: self.trial_policy.iter().map(tried).collect(),
             ..Terms::default()

@@ -9,11 +9,11 @@ use brake1_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Planner, Wanted};
+use super::{Named, Planner};
 use crate::{
     rules::{
         Opening,
-        reads::{Subject, Work},
+        reads::{PlanRequest, Work},
         review::Review,
     },
     view,
@@ -63,17 +63,13 @@ pub struct PanelPreview {
 }
 
 impl Planner {
-    /// The policy that a review of `existing`, or a new one, would meet. It needs no change to review.
-    pub async fn policy_in_force(
-        &self,
-        wanted: &Wanted,
-        subject: Subject,
-        existing: Option<&Review>,
-    ) -> anyhow::Result<PolicyInForce> {
-        let target = self.target(wanted, &subject, existing).await?;
-        let branch = if subject.pull.is_some() { subject.branch.clone() } else { target.clone() };
-        let subject = Subject { branch, target, ..subject };
-        let position = self.forge().locate(&subject, None).await?;
+    /// The policy that the review would meet. It needs no change to review.
+    pub async fn policy_in_force(&self, named: &Named<'_>) -> anyhow::Result<PolicyInForce> {
+        let mut subject = self.with_target(named).await?;
+        if subject.pull.is_none() {
+            subject.branch = subject.target.clone();
+        }
+        let position = self.forge(&subject)?.locate(&subject, None).await?;
         let position =
             position.with_context(|| format!("unknown ref {}; name a branch with --base", subject.branch))?;
         let (in_force, file) = self.policy(&subject, &position).await?;
@@ -86,15 +82,10 @@ impl Planner {
         })
     }
 
-    pub async fn dry_run(
-        &self,
-        wanted: &Wanted,
-        subject: Subject,
-        existing: Option<&Review>,
-    ) -> anyhow::Result<DryRun> {
-        let Opening { subject, position, trial, .. } = self.find(wanted, subject, existing).await?;
-        let earlier = existing.map(Review::earlier).unwrap_or_default();
-        let plan = self.plan(&subject, position, trial, earlier, None).await?;
+    pub async fn dry_run(&self, named: &Named<'_>) -> anyhow::Result<DryRun> {
+        let Opening { subject, position, trial, .. } = self.find(named).await?;
+        let earlier = named.existing.as_ref().map(Review::earlier).unwrap_or_default();
+        let plan = self.plan(&subject, position, PlanRequest { trial, earlier, ..PlanRequest::default() }).await?;
         let pool = self.settings().pools.get(&plan.terms.pool);
         let (reason, evaluators, panels) = match &plan.work {
             Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),

@@ -122,11 +122,11 @@ impl Gate {
     pub fn new(settings: Settings, Stored { outages, accounts, reviews }: Stored, now: Timestamp) -> Self {
         let (pools, budgets) = (Pools::new(outages), Budgets::new(&settings.budgets, accounts, now));
         let (is_passive, changed, actions, heads, timers, reworded) = Default::default();
-        let shared = Shared { settings, pools, budgets, is_passive, changed, actions };
+        let shared = Shared { settings, pools, budgets, now, is_passive, changed, actions };
         let mut gate = Self { reviews: Default::default(), shared, heads, timers, reworded };
-        let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review, now)).collect();
+        let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review)).collect();
         for id in ids {
-            gate.with(&id, |review, shared| review.yield_if_overdrawn(shared, now));
+            gate.with(&id, |review, shared| review.yield_if_overdrawn(shared));
         }
         gate
     }
@@ -164,26 +164,27 @@ impl Gate {
     }
 
     pub fn apply(&mut self, command: Command, now: Timestamp) -> Result<(), Refusal> {
+        self.set_time(now);
         match command {
             Command::Open(opening) => self.open(*opening, now),
-            Command::Restore(review) => drop(self.insert(*review, now)),
+            Command::Restore(review) => drop(self.insert(*review)),
             Command::Release(id) => self.release(&id),
-            Command::Read(id) => self.change(&id, now, Review::want_read)?,
+            Command::Read(id) => self.change(&id, Review::want_read)?,
             Command::TakeReading(id, reading) => {
-                self.with(&id, |review, shared| review.take_reading(*reading, shared, now));
+                self.with(&id, |review, shared| review.take_reading(*reading, shared));
                 self.index_head(&id);
             }
-            Command::Move(id, made, actor) => self.change(&id, now, |review| review.make(made, &actor, now))??,
+            Command::Move(id, made, actor) => self.change(&id, |review| review.make(made, &actor, now))??,
             Command::Order(pool, order, actor) => self.order(&pool, order, &actor, now)?,
             Command::Receive(message) => self.receive(message, now),
             Command::NoteCi { repo, head } => {
                 for id in ids(self.sharing_head(repo, &head, now)) {
-                    self.with(&id, |review, shared| review.note_ci(shared, now));
+                    self.with(&id, |review, shared| review.note_ci(shared));
                 }
             }
-            Command::Reconcile { repo, listed } => self.reconcile(repo, &listed, now)?,
+            Command::Reconcile { repo, listed } => self.reconcile(repo, &listed)?,
             Command::InterruptRunningJobs => {
-                self.stop(self.shared.pools.workers.heard.keys().cloned().collect(), &OwnStop::ProcessEnded, now);
+                self.stop(self.shared.pools.workers.heard.keys().cloned().collect(), &OwnStop::ProcessEnded);
             }
             Command::AssumePoolsMended => {
                 let Shared { settings, pools, .. } = &mut self.shared;
@@ -195,7 +196,7 @@ impl Gate {
                 self.reworded.insert(job.id.review);
             } else {
                 // The job's round may have its floor, and then it stops waiting.
-                self.with(&job.id.review, |review, shared| review.update(shared, now));
+                self.with(&job.id.review, |review, shared| review.update(shared));
             }
         }
         Ok(())
@@ -203,22 +204,23 @@ impl Gate {
 
     /// All that has to happen because of the commands so far, or because of the time.
     pub fn poll(&mut self, now: Timestamp) -> Changes {
+        self.set_time(now);
         let due: Vec<_> = self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| id.clone()).collect();
         for id in due {
             self.with(&id, |review, shared| {
-                review.refuse_overdue_claims(shared, now);
-                review.update(shared, now);
+                review.refuse_overdue_claims(shared);
+                review.update(shared);
             });
         }
         if !self.shared.is_passive {
-            self.hand_out_money(now);
+            self.hand_out_money();
             let admitted = self.shared.pools.admit(&self.shared.settings, now);
             self.shared.actions.extend(admitted.into_iter().map(|(pool, job)| Action::Publish { pool, job }));
         }
         let reviews = std::mem::take(&mut self.shared.changed);
         for id in &reviews {
             let Some(tracked) = self.reviews.get_mut(id) else { continue };
-            let timer = tracked.review.plan_ahead(&mut self.shared, now);
+            let timer = tracked.review.plan_ahead(&mut self.shared);
             if timer != tracked.timer {
                 std::mem::replace(&mut tracked.timer, timer).map(|old| self.timers.remove(&(old, id.clone())));
                 self.timers.extend(timer.map(|at| (at, id.clone())));
@@ -237,20 +239,23 @@ impl Gate {
     pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let Shared { settings, pools, budgets, .. } = &self.shared;
         let midnight = budgets.waiters().next().map(|_| Window::Day.end(budgets.today()));
-        [pools.next_deadline(settings.lease, now), midnight, self.timers.first().map(|(at, _)| *at)]
-            .into_iter()
-            .flatten()
-            .min()
+        let timer = self.timers.first().map(|(at, _)| *at);
+        [pools.next_deadline(settings.lease, now), midnight, timer].into_iter().flatten().min()
+    }
+
+    fn set_time(&mut self, now: Timestamp) {
+        self.shared.now = now;
+        self.shared.budgets.turn_day(now);
     }
 
     fn with<T>(&mut self, id: &ReviewId, act: impl FnOnce(&mut Review, &mut Shared) -> T) -> Option<T> {
         Some(act(&mut self.reviews.get_mut(id)?.review, &mut self.shared))
     }
 
-    fn change<T>(&mut self, id: &ReviewId, now: Timestamp, edit: impl FnOnce(&mut Review) -> T) -> Result<T, Refusal> {
+    fn change<T>(&mut self, id: &ReviewId, edit: impl FnOnce(&mut Review) -> T) -> Result<T, Refusal> {
         let review = &mut self.reviews.get_mut(id).ok_or_else(|| Refusal::NoSuchReview(id.clone()))?.review;
         let result = edit(review);
-        review.update(&mut self.shared, now);
+        review.update(&mut self.shared);
         Ok(result)
     }
 
@@ -261,14 +266,14 @@ impl Gate {
                 Some(predecessor) => predecessor.heir(subject.clone(), position.clone(), now),
                 None => Review::new(subject.clone(), position.clone(), now),
             };
-            self.insert(review, now);
+            self.insert(review);
         }
-        self.change(&id, now, |review| review.request(subject, &position, trial)).ok();
+        self.change(&id, |review| review.request(subject, &position, trial)).ok();
     }
 
-    fn insert(&mut self, mut review: Review, now: Timestamp) -> ReviewId {
+    fn insert(&mut self, mut review: Review) -> ReviewId {
         let id = review.id().clone();
-        review.wake(&mut self.shared, now);
+        review.wake(&mut self.shared);
         self.reviews.insert(id.clone(), Box::new(Tracked { review, head: None, timer: None }));
         self.index_head(&id);
         id
@@ -295,14 +300,14 @@ impl Gate {
         heads.extend(current.map(|head| (head.clone(), id.clone())));
     }
 
-    fn reconcile(&mut self, repo: u64, listed: &[Listed], now: Timestamp) -> Result<(), Refusal> {
+    fn reconcile(&mut self, repo: u64, listed: &[Listed]) -> Result<(), Refusal> {
         let listed: BTreeMap<_, _> = listed.iter().map(|pull| (pull.number, pull)).collect();
         let disagrees = |review: &&Review| {
             let known = (&review.position().baseline.head, review.conversation().bookmark.activity);
             let listed = review.subject().pull.and_then(|pull| listed.get(&pull.number));
             listed.is_none_or(|listed| known != (&listed.head, Some(listed.updated_at)))
         };
-        ids(self.pulls_in(repo).filter(disagrees)).iter().try_for_each(|id| self.change(id, now, Review::want_read))
+        ids(self.pulls_in(repo).filter(disagrees)).iter().try_for_each(|id| self.change(id, Review::want_read))
     }
 
     fn order(&mut self, pool: &PoolName, order: PoolOrder, by: &Actor, now: Timestamp) -> Result<(), Refusal> {
@@ -325,40 +330,37 @@ impl Gate {
     fn receive(&mut self, message: ToScheduler, now: Timestamp) {
         match message {
             ToScheduler::Claim { claim, pool } => match self.reviews.get_mut(&claim.job.review) {
-                Some(tracked) => tracked.review.claim(claim, pool, &mut self.shared, now),
+                Some(tracked) => tracked.review.claim(claim, pool, &mut self.shared),
                 None => self.shared.reply(claim, Reply::Refuse),
             },
             ToScheduler::Heartbeat(heartbeat) => {
                 self.shared.pools.workers.hear(&heartbeat, now);
                 for job in heartbeat.jobs {
-                    if self.with(&job.claim.job.review, |review, shared| review.progress(&job, shared, now))
-                        != Some(true)
-                    {
+                    if self.with(&job.claim.job.review, |review, shared| review.progress(&job, shared)) != Some(true) {
                         self.shared.reply(job.claim, Reply::Cancel);
                     }
                 }
             }
             ToScheduler::Report(report) => {
                 self.shared.reply(report.claim.clone(), Reply::Stored);
-                self.with(&report.claim.job.review.clone(), |review, shared| review.report(report, shared, now));
+                self.with(&report.claim.job.review.clone(), |review, shared| review.report(report, shared));
             }
             ToScheduler::Echo { sent_at } => {
                 let silent = self.shared.pools.workers.echo(sent_at, self.shared.settings.lease, now);
-                self.stop(silent, &OwnStop::WorkerSilent, now);
+                self.stop(silent, &OwnStop::WorkerSilent);
             }
         }
     }
 
-    fn stop(&mut self, jobs: Vec<JobId>, why: &OwnStop, now: Timestamp) {
+    fn stop(&mut self, jobs: Vec<JobId>, why: &OwnStop) {
         for job in jobs {
-            self.with(&job.review, |review, shared| review.stop(&job, why.clone().into(), shared, now));
+            self.with(&job.review, |review, shared| review.stop(&job, why.clone().into(), shared));
         }
     }
 
-    fn hand_out_money(&mut self, now: Timestamp) {
-        self.shared.budgets.turn_day(now);
+    fn hand_out_money(&mut self) {
         while let Some(waiter) = self.shared.budgets.next_turn() {
-            self.change(&waiter.review, now, |review| review.set_aside(waiter.need)).ok();
+            self.change(&waiter.review, |review| review.set_aside(waiter.need)).ok();
         }
         for balance in std::mem::take(&mut self.shared.budgets.newly_spent) {
             self.reworded.extend(self.shared.budgets.waiters().map(|waiter| waiter.review.clone()));

@@ -18,3 +18,4 @@ pub use self::{
     rows::*,
     status::*,
 };
+pub use crate::rules::review::Phase;

@@ -6,14 +6,13 @@ use brake1_common::{answer::Stop, ids::PoolName, pool::Pool};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::status::Phase;
 use crate::{
     config::Window,
     rules::{
         Gate,
         money::Balance,
         pools::{Admission, Outage, WorkerStatus},
-        review::Shared,
+        review::{Phase, Shared},
     },
 };
 
@@ -71,7 +70,7 @@ impl Overview {
     pub fn of(gate: &Gate, now: Timestamp) -> Self {
         let mut reviews = BTreeMap::new();
         for review in gate.reviews().filter(|review| !review.is_closed()) {
-            *reviews.entry(Phase::of(&review.state(gate.shared(), now))).or_default() += 1;
+            *reviews.entry(Phase::from(&review.state(gate.shared(), now))).or_default() += 1;
         }
         Self::with_counts(reviews, gate.shared(), now)
     }

@@ -10,7 +10,7 @@ use brake1_common::{
 use super::words::{budget, short_name};
 use crate::rules::{
     reads::{Problem, RefusedApply, Skip, Subject},
-    review::{Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Pass, PauseCause, Review, State},
+    review::{Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Owed, Pass, PauseCause, Review, State},
 };
 
 fn ids(findings: &[FindingId]) -> String {
@@ -24,9 +24,9 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::Escalated(escalated) => escalation(review.history(), escalated),
         State::Passed(by) => pass(review.history(), *by),
         State::Skipped(why) => skip(*why, review.subject()),
-        State::NeedsRulings(unruled) if unruled.len() == 1 => "1 finding needs a ruling".into(),
-        State::NeedsRulings(unruled) => format!("{} findings need a ruling", unruled.len()),
-        State::NeedsFix(accepted) => {
+        State::NeedsAuthor(Owed::Rulings(unruled)) if unruled.len() == 1 => "1 finding needs a ruling".into(),
+        State::NeedsAuthor(Owed::Rulings(unruled)) => format!("{} findings need a ruling", unruled.len()),
+        State::NeedsAuthor(Owed::Fix(accepted)) => {
             format!("commit a fix for what was accepted ({}); the draft has not changed", ids(accepted))
         }
         State::WaitingApproval(Approval::Head) => "its author has no write access, so this head needs approval".into(),

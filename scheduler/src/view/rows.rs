@@ -11,10 +11,13 @@ use jiff::Timestamp;
 use super::{
     overview::Overview,
     reasons::reason,
-    status::{Phase, Status},
+    status::Status,
     words::{pull_name, source_branch},
 };
-use crate::rules::{Gate, review::Review};
+use crate::rules::{
+    Gate,
+    review::{Phase, Review},
+};
 
 const ROWS_ON_A_PAGE: usize = 40;
 /// Each word is looked for in every review, while the gate waits.
@@ -86,30 +89,32 @@ impl Rows {
         let words: Vec<_> = selection.search.split_whitespace().take(WORDS_SEARCHED).map(str::to_lowercase).collect();
         let (mut counts, mut selected) = (BTreeMap::new(), Vec::new());
         for review in gate.reviews().filter(|review| !review.is_closed() && mentions(review, &words)) {
-            let phase = Phase::of(&review.state(gate.shared(), now));
+            let phase = Phase::from(&review.state(gate.shared(), now));
             *counts.entry(phase).or_default() += 1;
             if selection.state.is_none_or(|wanted| wanted == phase) {
                 // Whoever has waited longest for a human leads. Elsewhere the latest news does.
                 let time = since(review).as_millisecond() * if phase.needs_human() { 1 } else { -1 };
-                selected.push(((Phase::OPEN.iter().position(|open| *open == phase), time, review.id()), phase, review));
+                selected.push(((phase, time, review.id()), review));
             }
         }
         selected.sort_unstable_by_key(|(order, ..)| *order);
         let pages = selected.len().div_ceil(ROWS_ON_A_PAGE).max(1);
         let page = selection.page.clamp(1, pages);
         let rows =
-            selected.into_iter().skip((page - 1) * ROWS_ON_A_PAGE).take(ROWS_ON_A_PAGE).map(|(_, state, review)| Row {
-                id: review.id().clone(),
-                state,
-                reason: reason(review, &review.state(gate.shared(), now)),
-                repo: review.subject().repo.clone(),
-                pull: pull_name(review),
-                branch: source_branch(review).to_owned(),
-                head: review.position().baseline.head.clone(),
-                read_at: review.reads().read_at(),
-                since: since(review),
-                rounds: review.history().rounds.len(),
-                cost: review.history().jobs.cost(),
+            selected.into_iter().skip((page - 1) * ROWS_ON_A_PAGE).take(ROWS_ON_A_PAGE).map(|((state, ..), review)| {
+                Row {
+                    id: review.id().clone(),
+                    state,
+                    reason: reason(review, &review.state(gate.shared(), now)),
+                    repo: review.subject().repo.clone(),
+                    pull: pull_name(review),
+                    branch: source_branch(review).to_owned(),
+                    head: review.position().baseline.head.clone(),
+                    read_at: review.reads().read_at(),
+                    since: since(review),
+                    rounds: review.history().rounds.len(),
+                    cost: review.history().jobs.cost(),
+                }
             });
         Self { rows: rows.collect(), page, pages, overview: Overview::with_counts(counts, gate.shared(), now) }
     }

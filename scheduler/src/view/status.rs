@@ -16,25 +16,9 @@ use crate::rules::{
     reads::{Confidence, Problem, Skip},
     review::{
         Choice, End, Escalation, EscalationCause, History, Job, JobState, KeptFinding, Merged, Outcome, Pass, Pause,
-        PauseCause, RecordedMove, Review, Round, Shared, State,
+        PauseCause, Phase, RecordedMove, Review, Round, Shared, State,
     },
 };
-
-/// A review's state, without its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = State)]
-pub enum Phase {
-    WaitingCi,
-    WaitingApproval,
-    Evaluating,
-    Paused,
-    NeedsAuthor,
-    Escalated,
-    Passed,
-    Skipped,
-    Closed,
-}
 
 #[derive(Clone, Debug, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Status {
@@ -210,7 +194,7 @@ impl Status {
         };
         let mut status = Self {
             id: review.id().clone(),
-            state: Phase::of(state),
+            state: state.into(),
             reason: reasons::reason(review, state) + detail,
             next: choices.first().filter(|choice| choice.asked).map(|choice| words::command(choice, usize::MAX)),
             choices,
@@ -266,46 +250,6 @@ impl Status {
 
     pub fn is_under_way(&self) -> bool {
         self.state.goes_on_by_itself(self.resume_at)
-    }
-}
-
-impl Phase {
-    /// The states of an open review, the most urgent first.
-    pub const OPEN: [Self; 8] = [
-        Self::Escalated,
-        Self::WaitingApproval,
-        Self::Evaluating,
-        Self::Paused,
-        Self::WaitingCi,
-        Self::NeedsAuthor,
-        Self::Passed,
-        Self::Skipped,
-    ];
-
-    pub fn of(state: &State) -> Self {
-        match state {
-            State::Closed => Self::Closed,
-            State::Escalated(_) => Self::Escalated,
-            State::Passed(_) => Self::Passed,
-            State::Skipped(_) => Self::Skipped,
-            State::NeedsRulings(_) | State::NeedsFix(_) => Self::NeedsAuthor,
-            State::WaitingApproval(_) => Self::WaitingApproval,
-            State::WaitingCi(_) => Self::WaitingCi,
-            State::Paused(_) => Self::Paused,
-            State::Evaluating(_) => Self::Evaluating,
-        }
-    }
-
-    pub fn goes_on_by_itself(self, resume_at: Option<Timestamp>) -> bool {
-        matches!(self, Self::Evaluating | Self::Paused) || (self == Self::WaitingCi && resume_at.is_some())
-    }
-
-    pub fn lets_merge(self) -> bool {
-        matches!(self, Self::Passed | Self::Skipped)
-    }
-
-    pub fn needs_human(self) -> bool {
-        matches!(self, Self::Escalated | Self::WaitingApproval)
     }
 }
 

@@ -107,8 +107,8 @@ async fn grant_with_credential(
     outbox: mpsc::Sender<Outbound>,
     (subject, claim, grant): (Subject, Claim, Arc<Grant>),
 ) {
-    let minted = tokio::time::timeout(CREDENTIAL_DEADLINE, planner.forge().workers_credential(&subject)).await;
-    let reply = match minted.map_err(anyhow::Error::from).flatten() {
+    let minted = async { planner.forge(&subject)?.workers_credential(&subject).await };
+    let reply = match tokio::time::timeout(CREDENTIAL_DEADLINE, minted).await.map_err(anyhow::Error::from).flatten() {
         Ok(credential) => Reply::Grant(Arc::new(Grant { credential, ..Arc::unwrap_or_clone(grant) })),
         // A refusal frees the worker. The job is then unheard of, and is given up like any other.
         Err(error) => {

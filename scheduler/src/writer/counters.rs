@@ -2,6 +2,7 @@
 
 use brake1_common::{answer::Cause, ids::PoolName, text::name_of, wire::Grant};
 use metrics::{counter, describe_counter, describe_histogram, histogram};
+use strum::IntoEnumIterator as _;
 
 use crate::{
     config::Settings,
@@ -33,12 +34,12 @@ pub(super) fn start(settings: &Settings) {
     describe_histogram!(JOB_DURATION, "From a job's grant to its report.");
     describe_histogram!(ROUND_DURATION, "From a round's opening until it closed on its verdicts, waits included.");
     for pool in settings.pools.keys() {
-        Cause::OF_JOBS.into_iter().for_each(|cause| by_cause(STOPS, pool, cause).increment(0));
+        Cause::of_jobs().for_each(|cause| by_cause(STOPS, pool, cause).increment(0));
         Cause::of_pools().for_each(|cause| by_cause(TURNED_AWAY, pool, cause).increment(0));
         drop(histogram!(JOB_DURATION, "pool" => pool.to_string()));
     }
     drop(histogram!(ROUND_DURATION));
-    EscalationCause::ALL.into_iter().for_each(|cause| counter!(ESCALATIONS, "cause" => name_of(cause)).increment(0));
+    EscalationCause::iter().for_each(|cause| counter!(ESCALATIONS, "cause" => name_of(cause)).increment(0));
     ["sent", "failed"].into_iter().for_each(|result| counter!(NOTIFICATIONS, "result" => result).increment(0));
 }
 

@@ -12,11 +12,10 @@ use super::{
     requests::{Answer, Error, Refresh, Request, RequestKind, Watch},
 };
 use crate::{
-    planner::{DryRun, Planner, PolicyInForce, Wanted},
+    planner::{DryRun, Named, Planner, PolicyInForce, Wanted},
     report::{self, Query, Report},
     rules::{
         Command, Gate, PoolOrder, Stored,
-        reads::Subject,
         review::{Actor, Move, Refusal, Review},
     },
     store::{Store, StoredReview},
@@ -58,7 +57,7 @@ pub struct Handle {
     pub(super) requests: mpsc::Sender<Request>,
     pub(super) health: watch::Receiver<Health>,
     pub(super) planner: Arc<Planner>,
-    pub(super) store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     pub(super) changed_pulls: watch::Sender<ChangedPulls>,
 }
 
@@ -103,8 +102,7 @@ impl Listing {
 impl Handle {
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
-        let (subject, existing) = self.existing(wanted).await?;
-        let opening = self.planner.find(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)?;
+        let opening = self.planner.find(&self.name(wanted).await?).await.map_err(Error::Invalid)?;
         self.refresh(opening.subject.review_id(), Command::Open(Box::new(opening)), None).await
     }
 
@@ -174,19 +172,17 @@ impl Handle {
     }
 
     pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
-        let (subject, existing) = self.existing(wanted).await?;
-        self.planner.dry_run(wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
+        self.planner.dry_run(&self.name(wanted).await?).await.map_err(Error::Invalid)
     }
 
     pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
         // A policy is the target's, so no branch needs to be named.
         let wanted = Wanted { head: wanted.head.clone().or_else(|| Some("HEAD".into())), ..wanted.clone() };
-        let (subject, existing) = self.existing(&wanted).await?;
-        self.planner.policy_in_force(&wanted, subject, existing.as_ref()).await.map_err(Error::Invalid)
+        self.planner.policy_in_force(&self.name(&wanted).await?).await.map_err(Error::Invalid)
     }
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
-        Ok(self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?.review_id())
+        Ok(self.planner.subject(wanted).await.map_err(Error::Invalid)?.review_id())
     }
 
     pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
@@ -248,10 +244,10 @@ impl Handle {
         Ok(ids)
     }
 
-    async fn existing(&self, wanted: &Wanted) -> Result<(Subject, Option<Review>), Error> {
-        let subject = self.planner.forge().subject(wanted).await.map_err(Error::Invalid)?;
-        let review = self.query_review(&subject.review_id(), |review, _, _| review.clone()).await?;
-        Ok((subject, review))
+    async fn name<'a>(&self, wanted: &'a Wanted) -> Result<Named<'a>, Error> {
+        let subject = self.planner.subject(wanted).await.map_err(Error::Invalid)?;
+        let existing = self.query_review(&subject.review_id(), |review, _, _| review.clone()).await?;
+        Ok(Named { wanted, subject, existing })
     }
 
     /// Answers once what the command changed has been stored.

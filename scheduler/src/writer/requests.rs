@@ -144,7 +144,7 @@ impl Waiting {
                 || !changes.pools.is_empty()
                 || changes.reworded.contains(&watch.id);
             let state = || gate.review(&watch.id).map(|review| review.state(gate.shared(), now));
-            let is_under_way = || state().is_some_and(|state| Phase::of(&state).goes_on_by_itself(state.resume_at()));
+            let is_under_way = || state().is_some_and(|state| Phase::from(&state).goes_on_by_itself(state.resume_at()));
             let is_due = may_differ && (watch.revision.is_some() || !is_under_way());
             let is_known = |status: &Status| watch.revision.as_ref() == Some(&status.revision);
             match is_due.then(|| status(&watch.id)).filter(|current| !current.as_ref().is_ok_and(is_known)) {

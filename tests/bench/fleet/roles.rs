@@ -11,7 +11,7 @@ use std::{
 use brake1_common::{amqp::Broker, ids::ReviewId, telemetry::Metrics};
 use brake1_scheduler::{
     config::Config,
-    planner::{Planner, Wanted},
+    planner::{Forges, Planner, Wanted},
     store::RedisStore,
     view::{Phase, Status},
     writer::{Handle, Scope, Writer},
@@ -57,7 +57,7 @@ impl Scheduler {
         let mut store = RedisStore::connect(&redis_url().into(), prefix, config.settings.lease).await.unwrap();
         assert!(store.durability_gaps().await.is_empty());
         let (link, carrier) = broker(prefix).link_scheduler(vec![Default::default()], store.acquire_lease("").await);
-        let planner = Arc::new(Planner::new(config, forge.clone(), None).unwrap());
+        let planner = Arc::new(Planner::new(config, Forges { branches: forge.clone(), pulls: None }, None).unwrap());
         let (writer, handle) = Writer::load(planner, Arc::new(store.clone()), link, Scope::Fleet, None).await.unwrap();
         let (writer, lease) = (writer.reading_through(forge.clone()), store.clone());
         tokio::spawn(carrier);

@@ -10,7 +10,7 @@ use super::{GitHub, Hint, Publisher, Repo, api::Limited};
 use crate::{
     planner::Forge as _,
     rules::{Command, Opening, reads::Trial, review::Refusal},
-    store::{Store, Table, Write},
+    store::{Table, Write},
     writer::{Error, Handle},
 };
 
@@ -23,7 +23,6 @@ pub struct Intake {
     pub(super) github: Arc<GitHub>,
     pub(super) handle: Handle,
     pub(super) publisher: Arc<Publisher>,
-    store: Arc<dyn Store>,
     /// Each hint comes with its key in the store.
     hints: mpsc::Sender<(String, Hint)>,
     pub(super) sweep_now: Notify,
@@ -35,13 +34,12 @@ impl Intake {
         github: Arc<GitHub>,
         handle: Handle,
         publisher: Arc<Publisher>,
-        store: Arc<dyn Store>,
     ) -> (Arc<Self>, impl Future<Output = anyhow::Result<()>>) {
         let (hints, mut received) = mpsc::channel(WAITING_HINTS);
-        let intake = Arc::new(Self { github, handle, publisher, store, hints, sweep_now: Notify::new() });
+        let intake = Arc::new(Self { github, handle, publisher, hints, sweep_now: Notify::new() });
         let this = intake.clone();
         let run = async move {
-            let left_over = stream::iter(this.store.records::<Hint>(Table::Hints).await?);
+            let left_over = stream::iter(this.handle.store.records::<Hint>(Table::Hints).await?);
             let hints = left_over.chain(stream::poll_fn(|cx| received.poll_recv(cx)));
             let take = hints.for_each_concurrent(HINTS_AT_ONCE, |(key, hint)| this.take(key, hint));
             tokio::join!(take, this.sweep_for_ever());
@@ -53,7 +51,8 @@ impl Intake {
     pub(crate) async fn store(&self, hint: Hint) -> anyhow::Result<()> {
         let permit = self.hints.try_reserve()?;
         let key = uuid::Uuid::new_v4().to_string();
-        tokio::time::timeout(STORE_DEADLINE, self.store.commit(&[Write::put(Table::Hints, &key, &hint)])).await??;
+        tokio::time::timeout(STORE_DEADLINE, self.handle.store.commit(&[Write::put(Table::Hints, &key, &hint)]))
+            .await??;
         permit.send((key, hint));
         Ok(())
     }
@@ -66,7 +65,7 @@ impl Intake {
                 self.sweep_now.notify_one();
             }
         }
-        self.store.commit(&[Write::delete(Table::Hints, &key)]).await.ok();
+        self.handle.store.commit(&[Write::delete(Table::Hints, &key)]).await.ok();
     }
 
     async fn follow(&self, hint: Hint) -> anyhow::Result<()> {
@@ -107,13 +106,14 @@ impl Intake {
         let source = position.pull.as_ref().map(|pull| pull.source.as_str()).unwrap_or_default();
         let key = format!("source-{}-{}", repo.id, Digest::of([source]).short());
         let mut predecessor = None;
-        if let Some(earlier) = self.store.record::<u64>(Table::Notes, &key).await?.filter(|earlier| *earlier != number)
+        if let Some(earlier) =
+            self.handle.store.record::<u64>(Table::Notes, &key).await?.filter(|earlier| *earlier != number)
             && self.github.pull_request(repo, earlier).await?.merged_at.is_none()
         {
             predecessor = Some(self.github.subject_of(repo, earlier).review_id());
         }
         let opening = Opening { subject, position, trial: Trial::default(), predecessor };
         self.handle.apply(Command::Open(Box::new(opening))).await?;
-        self.store.commit(&[Write::put(Table::Notes, &key, &number)]).await
+        self.handle.store.commit(&[Write::put(Table::Notes, &key, &number)]).await
     }
 }

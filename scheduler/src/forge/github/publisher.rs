@@ -26,7 +26,7 @@ use super::{
 use crate::{
     config::CHECK_NAME,
     rules::review::Clearance,
-    store::{Store, Table, Write},
+    store::{Table, Write},
     view::Posting,
     writer::{ChangedPulls, Handle},
 };
@@ -37,7 +37,6 @@ const LONGEST_RETRY: Duration = Duration::from_mins(5);
 pub struct Publisher {
     github: Arc<GitHub>,
     handle: Handle,
-    store: Arc<dyn Store>,
     due: Mutex<BTreeMap<ReviewId, Due>>,
     /// These checks' reason or time is out of date. An outage makes many, so they get only the writes that are spare.
     reworded: Mutex<BTreeSet<ReviewId>>,
@@ -69,9 +68,9 @@ struct Covered {
 }
 
 impl Publisher {
-    pub fn new(github: Arc<GitHub>, handle: Handle, store: Arc<dyn Store>) -> Arc<Self> {
+    pub fn new(github: Arc<GitHub>, handle: Handle) -> Arc<Self> {
         let (due, reworded, woken, merge_groups) = Default::default();
-        Arc::new(Self { github, handle, store, due, reworded, woken, merge_groups })
+        Arc::new(Self { github, handle, due, reworded, woken, merge_groups })
     }
 
     /// This never ends.
@@ -169,7 +168,7 @@ impl Publisher {
         let Some(check) = wording::check(postings) else { return Ok(()) };
         let (key, digest, lets_merge) =
             (check_key(repo.id, commit), check.digest(self.github.app_id().is_some()), check.clearance.lets_merge());
-        let noted = self.store.record::<Posted>(Table::Notes, &key).await?;
+        let noted = self.handle.store.record::<Posted>(Table::Notes, &key).await?;
         let withdraws = noted.as_ref().is_some_and(|noted| noted.lets_merge) && !lets_merge;
         if noted.as_ref().is_some_and(|noted| noted.digest == digest)
             || (postings.iter().any(|posting| posting.is_in_transit) && !withdraws)
@@ -184,11 +183,11 @@ impl Publisher {
             None => self.look_up_check(api, repo, commit).await?,
         };
         if posted.digest != digest {
-            self.store.commit(&[Write::delete(Table::Notes, &key)]).await?;
+            self.handle.store.commit(&[Write::delete(Table::Notes, &key)]).await?;
             posted.open_run = self.write_check(api, repo, commit, &check, posted.open_run).await?;
         }
         let posted = Posted { digest, lets_merge, at: Timestamp::now(), ..posted };
-        self.store.commit(&[Write::put(Table::Notes, &key, &posted)]).await
+        self.handle.store.commit(&[Write::put(Table::Notes, &key, &posted)]).await
     }
 
     async fn look_up_check(&self, api: &Api, repo: &Repo, commit: &Sha) -> anyhow::Result<Posted> {
@@ -254,7 +253,7 @@ impl Publisher {
     /// Creating a comment has no idempotency key, so each says what it covers, and is looked for before it is posted.
     async fn post_comments(&self, api: &Api, repo: &Repo, posting: &Posting) -> anyhow::Result<()> {
         let key = format!("covered-{}", posting.status.id);
-        let mut covered = self.store.record::<Covered>(Table::Notes, &key).await?.unwrap_or_default().keys;
+        let mut covered = self.handle.store.record::<Covered>(Table::Notes, &key).await?.unwrap_or_default().keys;
         if wording::next_comment(posting, &covered).is_none() {
             return Ok(());
         }
@@ -267,11 +266,14 @@ impl Publisher {
         }
         while let Some(body) = wording::next_comment(posting, &covered) {
             // A scheduler that was frozen since it looked would post what its successor has posted.
-            self.store.commit(&[]).await?;
+            self.handle.store.commit(&[]).await?;
             api.write::<Empty>(Method::POST, &route, &json!({ "body": body })).await?;
             covered.extend(wording::covered_by(&body).into_iter().flatten());
         }
-        self.store.commit(&[Write::put(Table::Notes, &key, &Covered { keys: covered, at: Timestamp::now() })]).await
+        self.handle
+            .store
+            .commit(&[Write::put(Table::Notes, &key, &Covered { keys: covered, at: Timestamp::now() })])
+            .await
     }
 
     pub(super) fn has_group(&self, review: &ReviewId, commit: &Sha) -> bool {
@@ -287,8 +289,11 @@ impl Publisher {
     /// Re-run leaves the suite waiting for a new run.
     pub(super) async fn post_again(&self, repo: u64, commit: Sha, mut reviews: Vec<ReviewId>) -> anyhow::Result<()> {
         let key = check_key(repo, &commit);
-        if let Some(noted) = self.store.record::<Posted>(Table::Notes, &key).await? {
-            self.store.commit(&[Write::put(Table::Notes, &key, &Posted { digest: String::new(), ..noted })]).await?;
+        if let Some(noted) = self.handle.store.record::<Posted>(Table::Notes, &key).await? {
+            self.handle
+                .store
+                .commit(&[Write::put(Table::Notes, &key, &Posted { digest: String::new(), ..noted })])
+                .await?;
         }
         reviews.extend(
             lock(&self.merge_groups).iter().filter(|(_, groups)| groups.contains(&commit)).map(|(id, _)| id.clone()),

@@ -93,7 +93,7 @@ impl Home {
             address: self.address(wanted, 1),
             is_current: wanted == self.filter.state,
         };
-        let states = Phase::OPEN.map(Some).map(link).into_iter();
+        let states = Phase::of_open_reviews().map(Some).map(link);
         [link(None)].into_iter().chain(states.filter(|link| link.count > 0 || link.is_current)).collect()
     }
 

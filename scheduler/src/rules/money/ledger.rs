@@ -40,7 +40,8 @@ pub struct Heading {
     pub round: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Bought {
     Verdict,
     Stopped,
@@ -71,7 +72,7 @@ impl Bought {
     pub const ALL: [Self; 3] = [Self::Verdict, Self::Stopped, Self::Cancelled];
 
     pub fn name(self) -> &'static str {
-        ["verdict", "stopped", "cancelled"][self as usize]
+        self.into()
     }
 }
 

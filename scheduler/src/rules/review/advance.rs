@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use super::{
     Attempts, CiCheck, CiWait, Escalation, Job, Merged, Outcome, Pass, Review, Round, Shared, Standing, Task, Unready,
     attempts::Step,
-    funding::{NewJobs, Unfunded},
 };
 use crate::rules::{
     money::Allowance,
@@ -15,20 +14,18 @@ use crate::rules::{
 
 impl Review {
     /// The plan must have been read after all that happened to the review. `checks` is None if CI was not read.
-    pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) {
+    pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared) {
         let is_outdated = |intent: &Intent| self.unfinished_round().is_none() && intent.of != self.position.contents();
         if plan.earlier == self.earlier() && !plan.intent.as_ref().is_some_and(is_outdated) {
-            self.adopt(plan, checks, shared, now);
+            self.adopt(plan, checks, shared);
         }
     }
 
-    pub(super) fn adopt(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) {
+    pub(super) fn adopt(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared) {
         (self.planning.is_due, self.funding.wait) = (false, None);
         // A pass on other terms than this command's has to be earned again, or found among the rounds.
-        if self
-            .standing_pass()
-            .is_some_and(|pass| pass == Pass::Override || plan.terms.trial == self.history.terms.trial)
-        {
+        let is_on_same_terms = plan.terms.trial == self.history.terms.trial;
+        if self.standing_pass().is_some_and(|pass| pass == Pass::Override || is_on_same_terms) {
             return;
         }
         (self.standing, self.history.terms, self.planning.terms_are_old) = (None, plan.terms.clone(), false);
@@ -36,23 +33,23 @@ impl Review {
         let jobs = &mut self.history.jobs;
         // Nothing was reserved for these jobs, and their pool now has a price.
         let is_unreserved = |job: &Job| !job.is_running() && job.most_it_costs() == Money(0);
-        jobs.cancel(now, |job| is_unreserved(job) && !Allowance::on(&plan.terms.pool, &shared.settings).is_free);
+        jobs.cancel(shared.now, |job| is_unreserved(job) && !Allowance::on(&plan.terms.pool, &shared.settings).is_free);
         for job in jobs.0.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
             job.pool = plan.terms.pool.clone();
         }
-        jobs.cancel(now, |job| job.panel().is_some_and(|panel| !plan.asks(panel)));
+        jobs.cancel(shared.now, |job| job.panel().is_some_and(|panel| !plan.asks(panel)));
         match &plan.work {
             _ if self.escalations.current().is_some() => {}
             Work::Skip(skip) => self.standing = Some(Standing::Skipped(*skip)),
             Work::AwaitApproval(refused) => self.standing = Some(Standing::AwaitingApproval(refused.clone())),
             Work::Audit(audit) => {
-                self.advance_round(audit, shared, now);
+                self.advance_round(audit, shared);
                 if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
                     match self.earned_pass(audit, shared.settings.floor) {
                         Some(pass @ Pass::Clean { .. }) => self.pass_or_escalate(pass),
-                        _ if !self.get_ready(checks, shared, now) => {}
+                        _ if !self.get_ready(checks, shared) => {}
                         Some(pass) => self.pass_or_escalate(pass),
-                        None => self.open_next_round(audit, plan.earlier.clone(), shared, now),
+                        None => self.open_next_round(audit, plan.earlier.clone(), shared),
                     }
                 }
             }
@@ -60,19 +57,19 @@ impl Review {
     }
 
     /// Returns whether a round may open now. If not, the review is left saying why.
-    fn get_ready(&mut self, checks: Option<&[CiCheck]>, shared: &Shared, now: Timestamp) -> bool {
+    fn get_ready(&mut self, checks: Option<&[CiCheck]>, shared: &Shared) -> bool {
         let Some(pull) = &self.position.pull else { return true };
-        let (since, required) = (self.readiness.ci_since.unwrap_or(now), &self.history.terms.required_checks);
+        let (since, required) = (self.readiness.ci_since.unwrap_or(shared.now), &self.history.terms.required_checks);
         let unready = match checks {
             _ if pull.draft => Some(Unready::Ci(CiWait::Draft)),
             _ if self.readiness.lacks_approval(&self.position) => Some(Unready::Unapproved),
             None => return false,
-            Some(checks) => CiWait::of(checks, required, since, &shared.settings, now).map(Unready::Ci),
+            Some(checks) => CiWait::of(checks, required, since, &shared.settings, shared.now).map(Unready::Ci),
         };
         self.readiness.ci_since = None;
         match unready {
             None => return true,
-            Some(Unready::Ci(CiWait::CiRunning { checks, deadline })) if deadline <= now => {
+            Some(Unready::Ci(CiWait::CiRunning { checks, deadline })) if deadline <= shared.now => {
                 self.escalations.raise(Escalation::CiOverdue { since: deadline, checks });
             }
             Some(unready) => {
@@ -84,12 +81,12 @@ impl Review {
         false
     }
 
-    fn open_next_round(&mut self, audit: &Audit, earlier: Vec<Finding>, shared: &Shared, now: Timestamp) {
+    fn open_next_round(&mut self, audit: &Audit, earlier: Vec<Finding>, shared: &Shared) {
         let round = Round {
             number: self.history.rounds.len() as u32 + 1,
             baseline: self.position.baseline.clone(),
             contents: self.history.intent.as_ref().map_or_else(|| self.position.contents(), |intent| intent.of.clone()),
-            opened_at: now,
+            opened_at: shared.now,
             ended_at: None,
             audit: audit.clone(),
             earlier,
@@ -97,15 +94,15 @@ impl Review {
             outcome: Outcome::Open,
         };
         let slots = round.empty_slots(&self.history.jobs, shared.settings.floor);
-        if let Some(allowance) = self.fund(slots.len(), false, shared, now) {
+        if let Some(allowance) = self.fund(slots.len(), false, shared) {
             self.history.rounds.reserve_exact(1);
             self.history.rounds.push(round);
-            self.queue(slots, allowance, now);
+            self.queue(slots, allowance, shared.now);
         }
     }
 
     /// Closes the open round, tries again or escalates. The baseline has just been read, and is the round's.
-    fn advance_round(&mut self, audit: &Audit, shared: &Shared, now: Timestamp) {
+    fn advance_round(&mut self, audit: &Audit, shared: &Shared) {
         let (settings, last) = (&shared.settings, self.history.rounds.len().saturating_sub(1));
         // Verdicts that complete the round on its own terms are kept, whatever the new plan asks.
         if self.open_round().is_none() || self.close_if_complete(settings.floor) {
@@ -117,7 +114,7 @@ impl Review {
         }
         let is_retry = match self.history.rounds[last].step(&self.history.jobs, settings) {
             Step::Continue => false,
-            Step::RetryAt(at) if at <= now => true,
+            Step::RetryAt(at) if at <= shared.now => true,
             Step::Exhausted => {
                 self.end_round(Outcome::Short);
                 return self.escalations.raise(Escalation::RoundFellShort);
@@ -125,11 +122,11 @@ impl Review {
             Step::Running | Step::RetryAt(_) => return,
         };
         let slots = self.history.rounds[last].empty_slots(&self.history.jobs, settings.floor);
-        let Some(allowance) = self.fund(slots.len(), true, shared, now) else { return };
+        let Some(allowance) = self.fund(slots.len(), true, shared) else { return };
         if is_retry {
             self.history.rounds[last].attempts.begin_next();
         }
-        self.queue(slots, allowance, now);
+        self.queue(slots, allowance, shared.now);
     }
 
     fn close_if_complete(&mut self, floor: usize) -> bool {
@@ -164,36 +161,5 @@ impl Review {
         }
         let job = |task| Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now);
         jobs.extend(slots.into_iter().map(job));
-    }
-
-    pub(super) fn allowance(
-        &self,
-        count: usize,
-        finishes_work: bool,
-        shared: &Shared,
-        now: Timestamp,
-    ) -> Result<Allowance, Unfunded> {
-        let new = NewJobs { count, pool: &self.history.terms.pool, finishes_work };
-        self.funding.allowance(&new, &self.history.jobs, &self.reservation, shared, now)
-    }
-
-    /// As `allowance`, and the review is left saying why if it gets none.
-    pub(super) fn fund(
-        &mut self,
-        count: usize,
-        finishes_work: bool,
-        shared: &Shared,
-        now: Timestamp,
-    ) -> Option<Allowance> {
-        if self.escalations.is_for_money() {
-            return None;
-        }
-        self.funding.wait = None;
-        match self.allowance(count, finishes_work, shared, now) {
-            Ok(allowance) => return Some(allowance),
-            Err(Unfunded::Waits(wait)) => self.funding.wait = Some(wait),
-            Err(Unfunded::Escalates(escalation)) => self.escalations.raise(escalation),
-        }
-        None
     }
 }

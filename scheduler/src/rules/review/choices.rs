@@ -7,11 +7,12 @@ use brake1_common::{
     instrument::Decision,
 };
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator as _;
 
 use super::{
     Approval, Escalation, KeptFinding,
-    MoveKind::{self, Accept, Approve, Distinct, Escaped, Override, Reject, Retry},
-    Review, State,
+    MoveKind::{self, Accept, Approve, Distinct, Override, Reject, Retry},
+    Owed, Review, State,
 };
 use crate::config::Role;
 
@@ -33,13 +34,13 @@ impl State<'_> {
     /// The moves that the review waits for, the usual one first, and the findings that it waits on.
     fn asks(&self) -> (&'static [MoveKind], &[FindingId]) {
         match self {
-            Self::NeedsRulings(findings) => (&[Accept, Reject], findings),
+            Self::NeedsAuthor(Owed::Rulings(findings)) => (&[Accept, Reject], findings),
             Self::Escalated(Escalation::Recurrence(findings)) => (&[Accept, Reject, Distinct, Override], findings),
             Self::Escalated(Escalation::StandingRejections(findings)) => (&[Override, Accept, Reject], findings),
             Self::Escalated(_) => (&[Retry, Override], &[]),
             Self::WaitingApproval(Approval::Apply(refused)) if refused.by_operator => (&[Override], &[]),
             Self::WaitingApproval(_) => (&[Approve, Override], &[]),
-            Self::NeedsFix(_) | Self::WaitingCi(_) | Self::Paused(_) | Self::Evaluating(_) => {
+            Self::NeedsAuthor(_) | Self::WaitingCi(_) | Self::Paused(_) | Self::Evaluating(_) => {
                 (&[MoveKind::Review], &[])
             }
             Self::Passed(_) | Self::Skipped(_) | Self::Closed => (&[], &[]),
@@ -51,7 +52,7 @@ impl Review {
     /// Every move that is open in this state, which must be the review's own. Those that are asked come first.
     pub fn choices(&self, state: &State) -> Vec<Choice> {
         let ((asked_kinds, asked_findings), mut open) = (state.asks(), BTreeMap::<_, Vec<_>>::new());
-        for kind in [Accept, Reject, Distinct, Retry, Approve, Override, Escaped, MoveKind::Review] {
+        for kind in MoveKind::iter() {
             let rank = asked_kinds.iter().position(|asked| *asked == kind);
             if self.permit_now(kind).is_err() || (kind == MoveKind::Review && rank.is_none()) {
                 continue;

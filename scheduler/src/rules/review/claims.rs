@@ -27,10 +27,10 @@ enum Ungranted {
 }
 
 impl Review {
-    pub(in crate::rules) fn claim(&mut self, claim: Claim, pool: PoolName, shared: &mut Shared, now: Timestamp) {
-        match self.grant(&claim, &pool, shared, now) {
+    pub(in crate::rules) fn claim(&mut self, claim: Claim, pool: PoolName, shared: &mut Shared) {
+        match self.grant(&claim, &pool, shared) {
             Ok(grant) => {
-                self.start(&claim, &grant, shared, now);
+                self.start(&claim, &grant, shared);
                 shared.reply(claim, Reply::Grant(Arc::new(grant)));
             }
             Err(Ungranted::Refuse) => return shared.reply(claim, Reply::Refuse),
@@ -39,29 +39,30 @@ impl Review {
                     self.mark_for_plan();
                 }
                 if self.claims.iter().all(|waiting| waiting.claim != claim) {
-                    self.claims.push(WaitingClaim { claim, pool, until: now + CLAIM_PATIENCE });
+                    self.claims.push(WaitingClaim { claim, pool, until: shared.now + CLAIM_PATIENCE });
                     self.reads.want();
                 }
             }
         }
-        self.update(shared, now);
+        self.update(shared);
     }
 
-    pub(super) fn answer_waiting_claims(&mut self, shared: &mut Shared, now: Timestamp) {
+    pub(super) fn answer_waiting_claims(&mut self, shared: &mut Shared) {
         for WaitingClaim { claim, pool, .. } in std::mem::take(&mut self.claims) {
-            self.claim(claim, pool, shared, now);
+            self.claim(claim, pool, shared);
         }
     }
 
     /// A worker takes no other job while it waits for an answer, so one host that hangs would stall all of them.
-    pub(in crate::rules) fn refuse_overdue_claims(&mut self, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn refuse_overdue_claims(&mut self, shared: &mut Shared) {
+        let now = shared.now;
         for WaitingClaim { claim, .. } in self.claims.extract_if(.., |waiting| waiting.until <= now) {
             self.reads.note_slow();
             shared.reply(claim, Reply::Refuse);
         }
     }
 
-    fn grant(&self, claim: &Claim, name: &PoolName, shared: &Shared, now: Timestamp) -> Result<Grant, Ungranted> {
+    fn grant(&self, claim: &Claim, name: &PoolName, shared: &Shared) -> Result<Grant, Ungranted> {
         let (job, pool) =
             self.history.jobs.named(&claim.job).zip(shared.settings.pools.get(name)).ok_or(Ungranted::Refuse)?;
         let task = self.task_of(job);
@@ -70,7 +71,7 @@ impl Review {
             // The grant was lost on its way, so the same claim gets it again.
             JobState::Running(run) if run.claim == *claim => (&run.model, run.price),
             JobState::Waiting { .. } if shared.pools.queued_on(&claim.job) == Some(name) => {
-                if job.is_evaluator() && (self.planning.is_due || !self.reads.is_fresh(now)) {
+                if job.is_evaluator() && (self.planning.is_due || !self.reads.is_fresh(shared.now)) {
                     return Err(read_first);
                 }
                 (&pool.model, pool.price)
@@ -109,8 +110,8 @@ impl Review {
         })
     }
 
-    fn start(&mut self, claim: &Claim, grant: &Grant, shared: &mut Shared, now: Timestamp) {
-        shared.pools.workers.heard.insert(claim.job.clone(), now);
+    fn start(&mut self, claim: &Claim, grant: &Grant, shared: &mut Shared) {
+        shared.pools.workers.heard.insert(claim.job.clone(), shared.now);
         let jobs = &mut self.history.jobs;
         let follows =
             jobs.named(&claim.job).and_then(|job| jobs.start_of(job, &shared.settings)) == Some(Start::Follows);
@@ -118,7 +119,7 @@ impl Review {
         job.pool = grant.pool.clone();
         job.state = JobState::Running(Run {
             claim: claim.clone(),
-            started_at: now,
+            started_at: shared.now,
             model: grant.model.clone(),
             price: grant.price,
             usage: None,
@@ -130,12 +131,7 @@ impl Review {
     }
 
     /// Returns whether the job should go on.
-    pub(in crate::rules) fn progress(
-        &mut self,
-        Progress { claim, pulse }: &Progress,
-        shared: &mut Shared,
-        now: Timestamp,
-    ) -> bool {
+    pub(in crate::rules) fn progress(&mut self, Progress { claim, pulse }: &Progress, shared: &mut Shared) -> bool {
         let Some(job) = self.history.jobs.named_mut(&claim.job) else { return false };
         let (is_running, pool) = (job.is_running(), job.pool.clone());
         let Some(run) = job.run_of(claim) else { return false };
@@ -143,14 +139,14 @@ impl Review {
         run.note_usage(pulse.usage);
         run.leads &= !pulse.has_begun;
         if (run.usage, run.leads) != before {
-            self.update(shared, now);
+            self.update(shared);
         }
         if pulse.has_begun {
-            shared.pools.response_began(&pool, started_at, &shared.settings, now);
+            shared.pools.response_began(&pool, started_at, &shared.settings, shared.now);
         }
-        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, now));
+        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, shared.now));
         if is_running {
-            shared.pools.workers.heard.insert(claim.job.clone(), now);
+            shared.pools.workers.heard.insert(claim.job.clone(), shared.now);
         }
         is_running || self.history.jobs.named(&claim.job).is_some_and(|job| self.could_still_use(job))
     }

@@ -7,38 +7,21 @@ use serde::{Deserialize, Serialize};
 use super::moves::{MoveKind, RecordedMove};
 use crate::config::BudgetName;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// Of several escalations at once, a review shows the first in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
+#[strum_discriminants(name(EscalationCause), serde(rename_all = "snake_case"), schema(as = Escalation))]
+#[strum_discriminants(derive(PartialOrd, Ord, Hash, Serialize, Deserialize, strum::EnumIter, utoipa::ToSchema))]
 pub enum Escalation {
-    /// These findings repeat settled ones.
+    // These findings repeat settled ones.
     Recurrence(Vec<FindingId>),
-    /// This outlives the round, which a push supersedes.
+    // This outlives the round, which a push supersedes.
     RoundFellShort,
     CheckFellShort,
-    CiOverdue {
-        since: Timestamp,
-        checks: Vec<String>,
-    },
+    CiOverdue { since: Timestamp, checks: Vec<String> },
     ReviewCeiling(Money),
-    RoundTooDear {
-        need: Money,
-        budget: BudgetName,
-    },
-    /// The policy keeps a pass back until a human has seen these rejections.
+    RoundTooDear { need: Money, budget: BudgetName },
+    // The policy keeps a pass back until a human has seen these rejections.
     StandingRejections(Vec<FindingId>),
-}
-
-/// Of several causes at once, the first in this order is the one that a review shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = Escalation)]
-pub enum EscalationCause {
-    Recurrence,
-    RoundFellShort,
-    CheckFellShort,
-    CiOverdue,
-    ReviewCeiling,
-    RoundTooDear,
-    StandingRejections,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -58,16 +41,6 @@ pub struct Escalated {
 }
 
 impl EscalationCause {
-    pub const ALL: [Self; 7] = [
-        Self::Recurrence,
-        Self::RoundFellShort,
-        Self::CheckFellShort,
-        Self::CiOverdue,
-        Self::ReviewCeiling,
-        Self::RoundTooDear,
-        Self::StandingRejections,
-    ];
-
     pub fn takes_retry(self) -> bool {
         !matches!(self, Self::Recurrence | Self::StandingRejections)
     }
@@ -75,15 +48,7 @@ impl EscalationCause {
 
 impl Escalation {
     pub fn cause(&self) -> EscalationCause {
-        match self {
-            Self::Recurrence(_) => EscalationCause::Recurrence,
-            Self::RoundFellShort => EscalationCause::RoundFellShort,
-            Self::CheckFellShort => EscalationCause::CheckFellShort,
-            Self::CiOverdue { .. } => EscalationCause::CiOverdue,
-            Self::ReviewCeiling(_) => EscalationCause::ReviewCeiling,
-            Self::RoundTooDear { .. } => EscalationCause::RoundTooDear,
-            Self::StandingRejections(_) => EscalationCause::StandingRejections,
-        }
+        self.into()
     }
 
     pub fn findings(&self) -> &[FindingId] {

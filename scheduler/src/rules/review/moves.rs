@@ -53,8 +53,23 @@ pub enum Move {
 }
 
 /// What someone can do next: make a move, or run `review` to go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum MoveKind {
     Accept,
     Reject,
@@ -83,12 +98,9 @@ pub enum Refusal {
     Viewer,
     NeedsHuman(HumanOnly),
     NoSuchReview(ReviewId),
-    NoSuchPool {
-        pool: PoolName,
-        known: Vec<PoolName>,
-    },
+    NoSuchPool { pool: PoolName, known: Vec<PoolName> },
     NoSuchFinding(FindingId),
-    /// A comment's command could not be read, for the reason that its parser gives.
+    // A comment's command could not be read, for the reason that its parser gives.
     Malformed(String),
     NoFindingNamed,
     NeedsReason(MoveKind),
@@ -120,7 +132,7 @@ pub enum HumanOnly {
 
 impl MoveKind {
     pub fn name(self) -> &'static str {
-        ["accept", "reject", "distinct", "retry", "approve", "override", "escaped", "review"][self as usize]
+        self.into()
     }
 
     pub fn is_on_findings(self) -> bool {

@@ -51,10 +51,10 @@ impl Review {
     }
 
     /// CI could not be called green sooner than it has fallen quiet, so one read then will do.
-    pub(in crate::rules) fn note_ci(&mut self, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn note_ci(&mut self, shared: &mut Shared) {
         if self.wants_ci() {
-            self.reads.hint(now + shared.settings.ci_quiet);
-            self.update(shared, now);
+            self.reads.hint(shared.now + shared.settings.ci_quiet);
+            self.update(shared);
         }
     }
 
@@ -100,12 +100,12 @@ impl Review {
         self.reads.due(|| if self.is_closed || *is_passive { None } else { scheduled() })
     }
 
-    pub(super) fn begin_read(&mut self, shared: &Shared, now: Timestamp) -> Read {
+    pub(super) fn begin_read(&mut self, shared: &Shared) -> Read {
         self.reads.begin();
         let is_unready = matches!(self.standing, Some(Standing::Unready(_)));
         let wants = if shared.is_passive {
             Wants::Skip { is_in_doubt: self.needs_policy_in_force() }
-        } else if is_unready || self.plan_due(&shared.settings).is_some_and(|due| due <= now) {
+        } else if is_unready || self.plan_due(&shared.settings).is_some_and(|due| due <= shared.now) {
             Wants::Plan(PlanRequest {
                 trial: self.planning.trial.clone(),
                 earlier: self.earlier(),
@@ -127,37 +127,31 @@ impl Review {
         }
     }
 
-    pub(in crate::rules) fn take_reading(
-        &mut self,
-        Reading { seen, news }: Reading,
-        shared: &mut Shared,
-        now: Timestamp,
-    ) {
-        shared.budgets.turn_day(now);
-        self.reads.end(&seen, now);
+    pub(in crate::rules) fn take_reading(&mut self, Reading { seen, news }: Reading, shared: &mut Shared) {
+        self.reads.end(&seen, shared.now);
         match &seen {
             Seen::Gone { is_merged } => {
                 // A plain git repository cannot tell a branch that was squashed from one that was dropped.
                 self.passes.is_merged |= self.passes.has_passed && (*is_merged || self.subject.pull.is_none());
-                self.close(now);
+                self.close(shared.now);
             }
-            Seen::At(position) | Seen::Failed(Some(position), _) => self.observe(position, now),
-            Seen::Planned(plan) => self.observe(&plan.position, now),
+            Seen::At(position) | Seen::Failed(Some(position), _) => self.observe(position, shared.now),
+            Seen::Planned(plan) => self.observe(&plan.position, shared.now),
             Seen::Failed(None, _) => {}
         }
         if let Some((bookmark, comments)) = news.comments {
-            self.obey(bookmark, comments, now);
+            self.obey(bookmark, comments, shared.now);
         }
         match seen {
-            Seen::Planned(plan) if shared.is_passive => self.reconsider(&plan, shared, now),
-            Seen::Planned(plan) if self.reads.is_trusted() => self.follow(&plan, news.checks.as_deref(), shared, now),
+            Seen::Planned(plan) if shared.is_passive => self.reconsider(&plan, shared),
+            Seen::Planned(plan) if self.reads.is_trusted() => self.follow(&plan, news.checks.as_deref(), shared),
             Seen::Planned(_) if matches!(self.standing, Some(Standing::Unready(_))) => self.mark_for_plan(),
             Seen::Failed(_, Problem::Unplannable(_)) if self.rests_on_policy_alone() => self.leave_standing(),
             _ => {}
         }
         self.reads.note_ci(matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiFailed(_))))));
-        self.update(shared, now);
-        self.answer_waiting_claims(shared, now);
+        self.update(shared);
+        self.answer_waiting_claims(shared);
     }
 
     fn observe(&mut self, position: &Position, now: Timestamp) {
@@ -204,11 +198,11 @@ impl Review {
     }
 
     /// In a passive gate, a result that no evaluator vouches for gives way to the skip in this plan, if it has one.
-    fn reconsider(&mut self, plan: &Plan, shared: &Shared, now: Timestamp) {
+    fn reconsider(&mut self, plan: &Plan, shared: &Shared) {
         self.leave_standing();
         self.planning.trial = plan.terms.trial.clone();
         if let Work::Skip(_) = plan.work {
-            self.adopt(plan, None, shared, now);
+            self.adopt(plan, None, shared);
         }
     }
 

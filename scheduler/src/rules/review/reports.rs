@@ -15,7 +15,7 @@ use crate::rules::pools::Refused;
 const MAX_SINGLED_OUT: u32 = 5;
 
 impl Review {
-    pub(in crate::rules) fn report(&mut self, report: Report, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn report(&mut self, report: Report, shared: &mut Shared) {
         let Report { claim, answer, pulse, models } = report;
         // A worker that is told to stop gives up the claims that it still waits on.
         self.claims.retain(|waiting| waiting.claim != claim);
@@ -28,28 +28,28 @@ impl Review {
 
         let answer = verdict::judge(&task, answer, &run.model, &models);
         if is_billed || !matches!(&answer, Answer::Stopped(stop) if stop.cause.is_the_pools()) {
-            shared.count(Count::Job(pool.clone(), started_at.duration_until(now).unsigned_abs()));
+            shared.count(Count::Job(pool.clone(), started_at.duration_until(shared.now).unsigned_abs()));
         }
-        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, now));
+        pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, shared.now));
         match answer {
-            Answer::Stopped(stop) if !stop.cause.is_the_pools() => return self.stop(&claim.job, stop, shared, now),
+            Answer::Stopped(stop) if !stop.cause.is_the_pools() => return self.stop(&claim.job, stop, shared),
             Answer::Stopped(stop) => {
                 let refusal = Refused { job: claim.job, started_at, stop };
                 if is_running && !is_billed {
-                    return self.turn_away(&pool, refusal, shared, now);
+                    return self.turn_away(&pool, refusal, shared);
                 }
-                refused(&pool, &refusal, shared, now);
-                return self.stop(&refusal.job, refusal.stop, shared, now);
+                refused(&pool, &refusal, shared);
+                return self.stop(&refusal.job, refusal.stop, shared);
             }
-            Answer::Axes(axes) => self.take_verdict(&claim.job, axes, now),
+            Answer::Axes(axes) => self.take_verdict(&claim.job, axes, shared.now),
             Answer::Recurrences(found) => {
-                job.end(End::Verdict(Vec::new()), now);
-                self.take_recurrences(&task, &found, now);
+                job.end(End::Verdict(Vec::new()), shared.now);
+                self.take_recurrences(&task, &found, shared.now);
             }
         }
-        shared.pools.got_through(&pool, started_at, &shared.settings, now);
+        shared.pools.got_through(&pool, started_at, &shared.settings, shared.now);
         self.reads.outdate();
-        self.update(shared, now);
+        self.update(shared);
     }
 
     fn take_verdict(&mut self, id: &JobId, axes: Vec<AxisAnswer>, now: Timestamp) {
@@ -81,43 +81,43 @@ impl Review {
     }
 
     /// A job that was cancelled or given up for lost has had its end already, and only its usage is news.
-    pub(in crate::rules) fn stop(&mut self, id: &JobId, stop: Stop, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn stop(&mut self, id: &JobId, stop: Stop, shared: &mut Shared) {
         let (cause, job) = (stop.cause, self.history.jobs.named_mut(id).filter(|job| job.is_live()));
         let stopped = job.map(|job| {
-            job.end(End::Stopped(stop.shortened()), now);
+            job.end(End::Stopped(stop.shortened()), shared.now);
             shared.count(Count::Stop(id.clone(), job.pool.clone(), cause));
             job.clone()
         });
         self.reads.outdate();
-        self.update(shared, now);
+        self.update(shared);
         // An interrupted evaluator is replaced at once if there is money, and otherwise once its attempt has ended.
         if let Some(job) = stopped.filter(|job| cause == Cause::Interrupted && job.is_evaluator())
-            && let Ok(allowance) = self.allowance(1, true, shared, now)
+            && let Ok(allowance) = self.allowance(1, true, shared)
         {
             let pool = self.history.terms.pool.clone();
-            self.history.jobs.0.push(Job::waiting(job.round, job.attempt, job.task, pool, allowance, now));
-            self.update(shared, now);
+            self.history.jobs.0.push(Job::waiting(job.round, job.attempt, job.task, pool, allowance, shared.now));
+            self.update(shared);
         }
     }
 
     /// The job has audited nothing, so it waits for the pool again and uses up no attempt.
-    fn turn_away(&mut self, pool: &PoolName, refusal: Refused, shared: &mut Shared, now: Timestamp) {
+    fn turn_away(&mut self, pool: &PoolName, refusal: Refused, shared: &mut Shared) {
         let Some(job) = self.history.jobs.named_mut(&refusal.job) else { return };
         job.refusals += 1;
-        job.singled_out += u32::from(shared.pools.singles_out(pool, &refusal, job.turned_away_at.replace(now)));
+        job.singled_out += u32::from(shared.pools.singles_out(pool, &refusal, job.turned_away_at.replace(shared.now)));
         shared.count(Count::TurnedAway(pool.clone(), refusal.stop.cause));
         if job.singled_out >= MAX_SINGLED_OUT {
-            return self.stop(&refusal.job, OwnStop::SingledOut(&refusal.stop).into(), shared, now);
+            return self.stop(&refusal.job, OwnStop::SingledOut(&refusal.stop).into(), shared);
         }
-        (job.state, job.pool) = (JobState::Waiting { since: now }, self.history.terms.pool.clone());
-        refused(pool, &refusal, shared, now);
+        (job.state, job.pool) = (JobState::Waiting { since: shared.now }, self.history.terms.pool.clone());
+        refused(pool, &refusal, shared);
         self.reads.outdate();
-        self.update(shared, now);
+        self.update(shared);
     }
 }
 
-fn refused(pool: &PoolName, refusal: &Refused, shared: &mut Shared, now: Timestamp) {
-    if let Some(outage) = shared.pools.refused(pool, refusal, shared.settings.retry_delay, now) {
+fn refused(pool: &PoolName, refusal: &Refused, shared: &mut Shared) {
+    if let Some(outage) = shared.pools.refused(pool, refusal, shared.settings.retry_delay, shared.now) {
         shared.tell(Notice::Outage(pool.clone(), outage));
     }
 }

@@ -26,6 +26,8 @@ pub struct Shared {
     pub settings: Settings,
     pub pools: Pools,
     pub budgets: Budgets,
+    /// The time of the command that is being applied.
+    pub now: Timestamp,
     /// A passive gate has no worker. It reads the forge only when asked, and starts no round.
     pub is_passive: bool,
     pub changed: BTreeSet<ReviewId>,

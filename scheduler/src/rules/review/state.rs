@@ -6,6 +6,8 @@ use brake1_common::{
     usage::Money,
 };
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator as _;
 
 use super::{
     CiWait, Escalation, EscalationCause, FundingWait, Job, JobState, KeptFinding, Pass, Review, Round, Shared,
@@ -16,18 +18,26 @@ use crate::rules::{
     reads::{Problem, RefusedApply, Skip},
 };
 
+/// `Phase` is a state without its data. The most urgent comes first.
+#[derive(strum::EnumDiscriminants)]
+#[strum_discriminants(name(Phase), serde(rename_all = "snake_case"), schema(as = State))]
+#[strum_discriminants(derive(PartialOrd, Ord, Hash, Serialize, Deserialize, strum::EnumIter, utoipa::ToSchema))]
 pub enum State<'a> {
-    Closed,
     Escalated(&'a Escalation),
+    WaitingApproval(Approval<'a>),
+    Evaluating(Activity<'a>),
+    Paused(Pause<'a>),
+    WaitingCi(&'a CiWait),
+    NeedsAuthor(Owed),
     Passed(Pass),
     Skipped(Skip),
-    NeedsRulings(Vec<FindingId>),
+    Closed,
+}
+
+pub enum Owed {
+    Rulings(Vec<FindingId>),
     /// These findings were accepted, and the contents have not changed.
-    NeedsFix(Vec<FindingId>),
-    WaitingApproval(Approval<'a>),
-    WaitingCi(&'a CiWait),
-    Paused(Pause<'a>),
-    Evaluating(Activity<'a>),
+    Fix(Vec<FindingId>),
 }
 
 pub enum Approval<'a> {
@@ -76,6 +86,24 @@ impl Clearance {
     }
 }
 
+impl Phase {
+    pub fn of_open_reviews() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|phase| *phase != Self::Closed)
+    }
+
+    pub fn goes_on_by_itself(self, resume_at: Option<Timestamp>) -> bool {
+        matches!(self, Self::Evaluating | Self::Paused) || (self == Self::WaitingCi && resume_at.is_some())
+    }
+
+    pub fn lets_merge(self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped)
+    }
+
+    pub fn needs_human(self) -> bool {
+        matches!(self, Self::Escalated | Self::WaitingApproval)
+    }
+}
+
 impl State<'_> {
     pub fn resume_at(&self) -> Option<Timestamp> {
         match self {
@@ -106,7 +134,7 @@ impl Review {
                 let resume_at = self.reads.retry_at(&shared.settings);
                 State::Paused(Pause { cause: PauseCause::Repository(problem), resume_at })
             }
-            _ if let Some(state) = self.authors_turn() => state,
+            _ if let Some(owed) = self.owed_by_author() => State::NeedsAuthor(owed),
             (Some(Standing::AwaitingApproval(refused)), _) if !is_in_question => {
                 State::WaitingApproval(Approval::Apply(refused))
             }
@@ -116,14 +144,11 @@ impl Review {
         }
     }
 
-    fn authors_turn(&self) -> Option<State<'static>> {
-        if self.open_round().is_some() || self.recurrence_check.is_some() {
-            return None;
-        }
-        let unruled = Some(self.history.findings.ids(KeptFinding::needs_ruling)).filter(|ids| !ids.is_empty());
-        unruled
-            .map(State::NeedsRulings)
-            .or_else(|| Some(self.unfixed()).filter(|ids| !ids.is_empty()).map(State::NeedsFix))
+    fn owed_by_author(&self) -> Option<Owed> {
+        let if_any = |findings: Vec<_>| Some(findings).filter(|findings| !findings.is_empty());
+        let rulings = if_any(self.history.findings.ids(KeptFinding::needs_ruling)).map(Owed::Rulings);
+        let has_work = self.open_round().is_some() || self.recurrence_check.is_some();
+        rulings.or_else(|| if_any(self.unfixed()).map(Owed::Fix)).filter(|_| !has_work)
     }
 
     fn budget_pause<'a>(&self, Shared { budgets, .. }: &'a Shared) -> Option<Pause<'a>> {
@@ -178,9 +203,7 @@ impl Review {
         match state {
             State::Passed(_) | State::Skipped(_) => Clearance::Cleared,
             _ if is_advisory => Clearance::Advisory,
-            State::NeedsRulings(_) | State::NeedsFix(_) | State::Escalated(_) | State::WaitingApproval(_) => {
-                Clearance::Blocked
-            }
+            State::NeedsAuthor(_) | State::Escalated(_) | State::WaitingApproval(_) => Clearance::Blocked,
             State::WaitingCi(_) | State::Paused(_) | State::Evaluating(_) | State::Closed => Clearance::Pending,
         }
     }

@@ -17,18 +17,18 @@ use crate::{
 
 impl Review {
     /// Joins the gate after a restart or a rest. Instruments are not stored, and the pools may have changed.
-    pub(in crate::rules) fn wake(&mut self, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn wake(&mut self, shared: &mut Shared) {
         if self.history.jobs.iter().any(Job::is_live) {
             self.mark_for_plan();
         }
-        self.update(shared, now);
+        self.update(shared);
     }
 
     /// After a restart, what jobs had reserved may be gone, so those of a review with none running ask again.
-    pub(in crate::rules) fn yield_if_overdrawn(&mut self, shared: &mut Shared, now: Timestamp) {
+    pub(in crate::rules) fn yield_if_overdrawn(&mut self, shared: &mut Shared) {
         if !self.history.jobs.any_running() && shared.budgets.is_overdrawn(&self.subject.repo) {
-            self.history.jobs.cancel(now, |_| true);
-            self.update(shared, now);
+            self.history.jobs.cancel(shared.now, |_| true);
+            self.update(shared);
         }
     }
 
@@ -42,35 +42,36 @@ impl Review {
         self.is_at_rest() && self.reads.is_idle() && self.reservation.total == Money(0)
     }
 
-    pub(in crate::rules) fn update(&mut self, shared: &mut Shared, now: Timestamp) {
-        shared.budgets.turn_day(now);
-        self.drop_jobs_that_need_not_wait(shared, now);
-        let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, now);
+    pub(in crate::rules) fn update(&mut self, shared: &mut Shared) {
+        self.drop_jobs_that_need_not_wait(shared);
+        let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, shared.now);
         self.funding.wait.take_if(|wait| *wait == FundingWait::Reports && reports_due_by.is_none());
-        self.account(shared, now);
-        self.advance_recurrence_check(shared, now);
+        self.account(shared);
+        self.advance_recurrence_check(shared);
         self.queue_for_money(shared);
-        self.account(shared, now);
-        let head_start_ends = self.history.jobs.end_head_starts(&shared.pools.workers, shared.settings.lease, now);
+        self.account(shared);
+        let head_start_ends =
+            self.history.jobs.end_head_starts(&shared.pools.workers, shared.settings.lease, shared.now);
         self.update_at = head_start_ends.into_iter().chain(reports_due_by).min();
         for round in self.history.rounds.iter_mut().filter(|own| own.outcome != Outcome::Open && own.ended_at.is_none())
         {
-            round.ended_at = Some(now);
-            let took = round.opened_at.duration_until(now).unsigned_abs();
+            round.ended_at = Some(shared.now);
+            let took = round.opened_at.duration_until(shared.now).unsigned_abs();
             shared.count(Count::Round { review: self.id.clone(), number: round.number, outcome: round.outcome, took });
         }
-        self.list_jobs(shared, now);
-        if let Some(escalation) = self.escalations.update_log(&self.history.moves, now) {
+        self.list_jobs(shared);
+        if let Some(escalation) = self.escalations.update_log(&self.history.moves, shared.now) {
             shared.count(Count::Escalation(escalation.cause()));
             shared.tell(Notice::Escalation(self.id.clone(), escalation.clone()));
         }
         shared.changed.insert(self.id.clone());
     }
 
-    fn drop_jobs_that_need_not_wait(&mut self, Shared { settings, pools, .. }: &Shared, now: Timestamp) {
+    fn drop_jobs_that_need_not_wait(&mut self, shared @ Shared { settings, pools, .. }: &Shared) {
         let jobs = &self.history.jobs;
-        let can_go_on =
-            |job: &Job| job.is_running() || (job.is_live() && pools.stoppage(&job.pool, settings, now).is_none());
+        let can_go_on = |job: &Job| {
+            job.is_running() || (job.is_live() && pools.stoppage(&job.pool, settings, shared.now).is_none())
+        };
         // With the floor in hand, a round does not sit out a pause for the sake of further verdicts.
         let has_enough = (self.open_round()).is_some_and(|round| {
             !jobs.evaluators(round.number).any(can_go_on) && round.has_floor(jobs, settings.floor)
@@ -78,22 +79,22 @@ impl Review {
         // Jobs that cannot start must not keep the money from reviews that can. They are made again afterwards.
         let is_stuck = self.reads.problem().is_some() && !self.reads.is_briefly_unreadable();
         if has_enough || (is_stuck && !settings.budgets.is_empty()) {
-            self.history.jobs.cancel(now, |job| job.is_evaluator() && !job.is_running());
+            self.history.jobs.cancel(shared.now, |job| job.is_evaluator() && !job.is_running());
         }
     }
 
     /// Books what ended jobs have cost, and reserves what live ones may.
-    fn account(&mut self, shared: &mut Shared, now: Timestamp) {
+    fn account(&mut self, shared: &mut Shared) {
         let (lease, today) = (shared.settings.lease, shared.budgets.today());
         self.reservation.move_to(&self.subject.repo, &mut shared.budgets);
         for job in &mut self.history.jobs.0 {
-            if let Some(charge) = job.take_charge(&self.reservation.repo, today, lease, now) {
+            if let Some(charge) = job.take_charge(&self.reservation.repo, today, lease, shared.now) {
                 shared.budgets.book(&charge);
                 shared.count(Count::Charge(Box::new(charge)));
             }
         }
         self.reservation
-            .resize(self.history.jobs.iter().map(|job| job.reserved(lease, now)).sum(), &mut shared.budgets);
+            .resize(self.history.jobs.iter().map(|job| job.reserved(lease, shared.now)).sum(), &mut shared.budgets);
     }
 
     fn queue_for_money(&mut self, shared: &mut Shared) {
@@ -114,31 +115,38 @@ impl Review {
     }
 
     /// This needs no reading, since the check is about findings and outlives a push.
-    fn advance_recurrence_check(&mut self, shared: &Shared, now: Timestamp) {
+    fn advance_recurrence_check(&mut self, shared: &Shared) {
         self.recurrence_check = self.recurrence_check.take().or_else(|| self.history.findings.next_check());
         let is_retry = match self.recurrence_step(&shared.settings) {
             Some(Step::Continue) => false,
-            Some(Step::RetryAt(at)) if at <= now => true,
+            Some(Step::RetryAt(at)) if at <= shared.now => true,
             Some(Step::Exhausted) => return self.escalations.raise(Escalation::CheckFellShort),
             _ => return,
         };
-        let Some((allowance, check)) = self.fund(1, true, shared, now).zip(self.recurrence_check.as_mut()) else {
+        let Some((allowance, check)) = self.fund(1, true, shared).zip(self.recurrence_check.as_mut()) else {
             return;
         };
         if is_retry {
             check.attempts.begin_next();
         }
         let pool = self.history.terms.pool.clone();
-        self.history.jobs.0.push(Job::waiting(check.round, check.attempts.current, check.task(), pool, allowance, now));
+        self.history.jobs.0.push(Job::waiting(
+            check.round,
+            check.attempts.current,
+            check.task(),
+            pool,
+            allowance,
+            shared.now,
+        ));
     }
 
-    fn list_jobs(&mut self, shared: &mut Shared, now: Timestamp) {
+    fn list_jobs(&mut self, shared: &mut Shared) {
         let live = self.history.jobs.live(&self.id);
         let listed = |(id, job): (JobId, &Job)| {
             Some(LiveJob { stage: self.stage(&id, job, &shared.settings)?, pool: job.pool.clone(), id })
         };
         let current = live.filter_map(listed).collect();
-        for gone in shared.pools.relist(&mut self.listed_jobs, current, now) {
+        for gone in shared.pools.relist(&mut self.listed_jobs, current, shared.now) {
             if let Some(run) = self.history.jobs.named(&gone.id).filter(|job| job.is_cancelled()).and_then(Job::run) {
                 shared.reply(run.claim.clone(), Reply::Cancel);
             }
@@ -175,10 +183,10 @@ impl Review {
     }
 
     /// Asks for a read if one is due. Returns when the review next needs an update without an event.
-    pub(in crate::rules) fn plan_ahead(&mut self, shared: &mut Shared, now: Timestamp) -> Option<Timestamp> {
+    pub(in crate::rules) fn plan_ahead(&mut self, shared: &mut Shared) -> Option<Timestamp> {
         let mut read_due = self.read_due(shared);
-        if read_due.take_if(|due| *due <= now).is_some() {
-            let read = self.begin_read(shared, now);
+        if read_due.take_if(|due| *due <= shared.now).is_some() {
+            let read = self.begin_read(shared);
             shared.actions.push(Action::Read(Box::new(read)));
         }
         if !self.has_admitted_job(shared) {
@@ -187,9 +195,7 @@ impl Review {
         }
         let is_funded = self.funding.wait.is_none() && !self.escalations.is_for_money();
         let check_due = self.recurrence_step(&shared.settings).and_then(Step::retry_at).filter(|_| is_funded);
-        [read_due, check_due, self.claims.first().map(|waiting| waiting.until), self.update_at]
-            .into_iter()
-            .flatten()
-            .min()
+        let claim_due = self.claims.first().map(|waiting| waiting.until);
+        [read_due, check_due, claim_due, self.update_at].into_iter().flatten().min()
     }
 }
