@@ -9,6 +9,7 @@ mod messages_rules;
 mod model;
 mod openapi;
 mod own_service;
+mod plan;
 mod process;
 mod prometheus;
 mod prompt_cache;
@@ -31,6 +32,7 @@ pub use self::{
     model::{Bill, Job, Model, Reply},
     openapi::OpenApi,
     own_service::OwnService,
+    plan::plan,
     process::{Process, Run, is_alive},
     prometheus::Prometheus,
     prompt_cache::tokens_in,

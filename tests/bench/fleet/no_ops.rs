@@ -9,26 +9,27 @@ use async_trait::async_trait;
 use brake1_common::{
     answer::{Answer, AxisAnswer},
     git::Git,
-    ids::{AxisId, ReviewId, Sha},
-    instrument::{Baseline, Instrument},
+    ids::{ReviewId, Sha},
+    instrument::Baseline,
     usage::Usage,
     wire::{Grant, Task},
 };
 use brake1_scheduler::{
     planner::{Forge, Wanted},
     rules::{
-        reads::{Audit, Panel, Plan, PlanRequest, Position, Read, Seen, Subject, Terms, Wants, Work},
+        reads::{PlanRequest, Position, Read, Seen, Subject, Wants},
         review::Reading,
     },
     writer::Reader,
 };
+use brake1_testing::plan;
 use brake1_worker::{Controls, Outcome, RunsJobs};
 
 const PAYLOAD_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct NoForge {
-    /// Each is reported gone once, which closes its review.
+    /// Each of these branches is reported gone once, which closes its review.
     pub merged: Mutex<HashSet<String>>,
 }
 
@@ -70,19 +71,7 @@ impl Reader for NoForge {
             Wants::Plan(PlanRequest { last_plan: Some(plan), .. }) => Seen::Planned(plan),
             Wants::Plan(PlanRequest { earlier, .. }) => {
                 let prompt = read.subject.branch.clone() + &"x".repeat(PAYLOAD_BYTES - read.subject.branch.len());
-                let axes = vec![AxisId::built_in("defects")];
-                let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
-                let panel = Panel { instrument: instrument.digest(), axes, gates: true };
-                let instruments = vec![(panel.instrument.clone(), Arc::new(instrument))];
-                let (position, work) = (read.position, Work::Audit(Audit { evaluators: 3, panels: vec![panel] }));
-                Seen::Planned(Arc::new(Plan {
-                    position,
-                    earlier,
-                    intent: None,
-                    terms: Terms::default(),
-                    work,
-                    instruments,
-                }))
+                Seen::Planned(Arc::new(plan(read.position, earlier, prompt, &["defects"], 3)))
             }
         };
         seen.into()

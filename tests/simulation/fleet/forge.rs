@@ -3,21 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use brake1_common::{
-    ids::{AxisId, Digest, ReviewId},
-    instrument::{Baseline, Instrument},
+    ids::{Digest, ReviewId},
+    instrument::Baseline,
 };
 use brake1_scheduler::{
     config::Role,
     rules::{
         Command, Listed, Opening,
-        reads::{
-            Audit, Bookmark, Panel, Plan, Position, Problem, Pull, PullId, Read, Seen, Subject, Terms, Trial, Wants,
-            Work,
-        },
+        reads::{Bookmark, Position, Problem, Pull, PullId, Read, Seen, Subject, Trial, Wants},
         review::{Actor, Move, News, Reading},
     },
     view::{JobPhase, Phase, Status},
 };
+use brake1_testing::plan;
 use jiff::Timestamp;
 
 use super::{Event, Fleet, LONGEST_READ, SECOND, START};
@@ -140,21 +138,8 @@ impl Fleet {
             _ if !is_open => Seen::Gone { is_merged: false },
             Wants::Position | Wants::Skip { .. } => Seen::At(position),
             Wants::Plan(request) => {
-                let earlier = request.earlier.clone();
-                let (prompt, axes) =
-                    (format!("{} {}", position.tree, earlier.len()), vec![AxisId::built_in("defects")]);
-                let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
-                let panel = Panel { instrument: instrument.digest(), axes, gates: true };
-                let instruments = vec![(panel.instrument.clone(), Arc::new(instrument))];
-                let work = Work::Audit(Audit { evaluators: 3, panels: vec![panel] });
-                Seen::Planned(Arc::new(Plan {
-                    position,
-                    earlier,
-                    intent: None,
-                    terms: Terms::default(),
-                    work,
-                    instruments,
-                }))
+                let prompt = format!("{} {}", position.tree, request.earlier.len());
+                Seen::Planned(Arc::new(plan(position, request.earlier.clone(), prompt, &["defects"], 3)))
             }
         };
         let comments = Some((Bookmark { activity: Some(START), ..Bookmark::default() }, Vec::new()));

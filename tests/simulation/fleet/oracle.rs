@@ -188,7 +188,7 @@ impl Oracle {
                 rounds.any(|round| round.head == status.head && is_clean(round.number)),
                 "no false pass: {status:#?}"
             );
-            let is_new = !self.passed.contains_key(&pull) && !self.seen.contains("reopened");
+            let is_new = !self.passed.contains_key(&pull);
             assert!(!is_new || !self.is_long_replaced(&status.id, &status.head, now), "no pass of a replaced head");
             self.passed.entry(pull).or_insert(now);
         } else if status.problem.is_none() {

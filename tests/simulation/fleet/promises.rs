@@ -60,9 +60,3 @@ fn seed_replays_a_run() {
     let grants = || Vec::from_iter(Fleet::run(storm(3)).runs.into_iter().map(|run| (run.granted_at, run.claim)));
     assert_eq!(grants(), grants());
 }
-
-/// In this run a pull request is closed between two attempts at its recurrence check.
-#[test]
-fn review_that_leaves_memory_takes_its_timer_along() {
-    assert!(Fleet::run(storm(13_467)).seen.contains("reopened"));
-}

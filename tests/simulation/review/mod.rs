@@ -1,34 +1,53 @@
-//! Throws random pushes, rulings, stops, restarts and repeated messages at the real rules, on a virtual clock.
+//! Throws random pushes, rulings, comments, CI results, stops, restarts and repeated messages at the real rules, on a virtual clock.
 
+mod forge;
 mod oracle;
+mod people;
+mod workers;
 mod world;
 
+use brake1_scheduler::{
+    config::Role,
+    rules::review::{CiState, MoveKind},
+    view::{JobPhase, Phase},
+};
 use proptest::{
     prelude::*,
+    sample::select,
     test_runner::{Config, RngSeed, TestRunner, contextualize_config},
 };
 
-use self::world::{Ending, Step, World};
+use self::{
+    forge::{Commenter, Origin},
+    world::{Ending, Step, World},
+};
 
 fn step() -> impl Strategy<Value = Step> {
     let pick = || 0..64_usize;
     let ending = prop_oneof![
         12 => Just(Ending::Clean),
-        3 => Just(Ending::Finding),
+        4 => Just(Ending::Finding),
         1 => Just(Ending::MissingAxis),
         1 => Just(Ending::Crash),
         1 => Just(Ending::SpendLimit),
         1 => Just(Ending::TurnedAway),
     ];
+    let commenter =
+        select(&[Commenter::Opener, Commenter::Maintainer, Commenter::BotWithWriteAccess, Commenter::Outsider]);
     prop_oneof![
         30 => Just(Step::Read),
         30 => pick().prop_map(Step::Claim),
         24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
+        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::Crash]).prop_map(Step::WorkOff),
         10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
         6 => (0..3_u64).prop_map(Step::Wait),
         4 => pick().prop_map(Step::Repeat),
         3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
         1 => pick().prop_map(Step::EditPolicy),
+        6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
+        2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
+        3 => Just(Step::Hint),
+        1 => prop_oneof![Just(Step::CloseOrReopen), Just(Step::Replace)],
         3 => Just(Step::Silence),
         1 => Just(Step::Restart),
     ]
@@ -37,22 +56,42 @@ fn step() -> impl Strategy<Value = Step> {
 #[test]
 fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     // PROPTEST_CASES and PROPTEST_RNG_SEED ask for a longer or another run.
-    let quick = Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let quick = Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let config = contextualize_config(quick);
     let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
-    let result =
-        TestRunner::new(config).run(&(0..64_usize, prop::collection::vec(step(), 50..400)), |(policy, steps)| {
-            let mut world = World::new(policy);
-            steps.into_iter().for_each(|step| world.take(step));
-            world.recover();
-            world.report_late();
-            world.recover();
-            seen.borrow_mut().append(&mut world.oracle.seen);
-            Ok(())
-        });
+    let origin = select(&[Origin::Branch, Origin::Pull, Origin::Fork]);
+    let runs = (origin, 0..64_usize, prop::collection::vec(step(), 50..400));
+    let result = TestRunner::new(config).run(&runs, |(origin, policy, steps)| {
+        let mut world = World::new(origin, policy);
+        steps.into_iter().for_each(|step| world.take(step));
+        world.recover();
+        world.report_late();
+        world.recover();
+        seen.borrow_mut().append(&mut world.oracle.seen);
+        Ok(())
+    });
     result.unwrap();
     // A run that never gets to these would check nothing.
-    let reached =
-        ["capped pass", "clean pass", "escalation", "override", "repeat", "superseded round", "withdrawn pass"];
-    assert_eq!(Vec::from_iter(seen.into_inner()), reached);
+    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, inherited escalation, \
+                   inherited finding, overdue CI, override, passed fork, repeat, superseded round, withdrawn pass";
+    assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
+}
+
+#[test]
+fn review_that_closes_between_two_attempts_at_its_recurrence_check_leaves_no_timer_behind() {
+    let mut world = World::new(Origin::Pull, 0);
+    world.work_off(Ending::Finding);
+    let findings = world.status().pending;
+    assert!(world.make(MoveKind::Reject.with(findings, Some("no".into()), None).unwrap(), Role::Author));
+    while world.status().jobs.iter().all(|job| job.slot.is_some()) {
+        [Step::Claim(0), Step::Finish(0, Ending::Finding), Step::Read].into_iter().for_each(|step| world.take(step));
+    }
+    world.work_off(Ending::Crash);
+    let status = world.status();
+    assert_eq!(status.jobs.last().map(|job| (job.slot, job.state)), Some((None, JobPhase::Stopped)));
+    assert!(status.resume_at.is_some() && world.gate.next_deadline(world.now) == status.resume_at);
+
+    [Step::CloseOrReopen, Step::Read, Step::Read].into_iter().for_each(|step| world.take(step));
+    assert!(world.status().state == Phase::Closed && world.gate.review(&world.id()).is_none());
+    assert_eq!(world.gate.next_deadline(world.now), None);
 }

@@ -1,15 +1,22 @@
-//! Keeps its own account of what was granted and reported, and holds every status against it.
+//! Keeps its own account of what was granted and reported, and compares every status with it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use brake1_common::{
-    ids::{JobId, Sha},
+    ids::{JobId, ReviewId, Sha},
     wire::{Claim, Grant, Task},
 };
 use brake1_scheduler::{
-    rules::review::Outcome,
+    config::Role,
+    rules::{
+        money::Account,
+        reads::Seen,
+        review::{CiState, EscalationCause, MoveKind, Outcome, Reading, RecordedMove},
+    },
     view::{Phase, Status},
 };
+
+use super::forge::{Commenter, Forge, Origin};
 
 const FLOOR: usize = 3;
 
@@ -20,80 +27,194 @@ struct Verdict {
     finding: Option<String>,
 }
 
-#[derive(Default)]
+/// What a reading with a plan has told the review.
+pub struct Planned {
+    prompt: String,
+    max_rounds: Option<usize>,
+    is_ci_green: bool,
+}
+
 pub struct Oracle {
     /// The kinds of situation that came up.
     pub seen: BTreeSet<&'static str>,
+    origin: Origin,
+    /// The review of the branch's latest pull request.
+    review: ReviewId,
     verdicts: Vec<Verdict>,
     started: HashMap<JobId, Claim>,
-    tokens: u64,
+    last_read: HashMap<ReviewId, Sha>,
+    /// The review answers for the first count of tokens, and the ledger for the second.
+    tokens: [u64; 2],
+    heads: Vec<Sha>,
+    /// Who wrote each comment, and how many heads there had been by then.
+    comments: Vec<(Commenter, usize)>,
+    last_obeyed: usize,
+    approved: Option<Sha>,
     overridden: HashSet<Sha>,
     /// The prompt of each round's last plan, before it closed.
     prompts: HashMap<u32, String>,
     shown: BTreeSet<String>,
-    last: Option<Status>,
+    moves: usize,
+    rounds: usize,
+    /// A closed review shows neither a pass nor an escalation, so this is the last status of an open one.
+    last_open: Option<Status>,
+}
+
+impl Planned {
+    pub fn of(Reading { seen, news }: &Reading) -> Option<Self> {
+        let Seen::Planned(plan) = seen else { return None };
+        let is_ci_green = news.checks.as_ref().is_some_and(|checks| checks[0].state == CiState::Passed);
+        Some(Self { prompt: plan.instruments[0].1.prompt.clone(), max_rounds: plan.terms.max_rounds, is_ci_green })
+    }
 }
 
 impl Oracle {
-    pub fn granted(&mut self, claim: &Claim, grant: &Grant, last_read: &Sha) {
+    pub fn new(forge: &Forge) -> Self {
+        let (seen, verdicts, started, last_read, tokens, comments, last_obeyed) = Default::default();
+        let (approved, overridden, prompts, shown, moves, rounds, last_open) = Default::default();
+        let (origin, review, heads) = (forge.origin, forge.subject().review_id(), vec![forge.head.clone()]);
+        Self {
+            seen,
+            origin,
+            review,
+            verdicts,
+            started,
+            last_read,
+            tokens,
+            heads,
+            comments,
+            last_obeyed,
+            approved,
+            overridden,
+            prompts,
+            shown,
+            moves,
+            rounds,
+            last_open,
+        }
+    }
+
+    pub fn pushed(&mut self, head: &Sha) {
+        self.heads.push(head.clone());
+    }
+
+    pub fn read(&mut self, review: &ReviewId, head: &Sha) {
+        self.last_read.insert(review.clone(), head.clone());
+    }
+
+    /// Returns the comment's id, and a reason by which its move can be told.
+    pub fn commented(&mut self, by: Commenter) -> (u64, String) {
+        self.comments.push((by, self.heads.len()));
+        (self.comments.len() as u64, format!("comment {}", self.comments.len()))
+    }
+
+    pub fn granted(&mut self, claim: &Claim, grant: &Grant) {
         let earlier = self.started.insert(claim.job.clone(), claim.clone());
         assert!(earlier.as_ref().is_none_or(|earlier| earlier == claim), "a job was started twice");
         let is_new_evaluator = earlier.is_none() && matches!(grant.task, Task::Evaluate { .. });
-        assert!(!is_new_evaluator || grant.baseline.head == *last_read, "a job was started for a head that has moved");
+        let is_current = self.last_read.get(&claim.job.review) == Some(&grant.baseline.head);
+        assert!(!is_new_evaluator || is_current, "a job was started for a head that has moved");
     }
 
     pub fn turned_away(&mut self, job: &JobId) {
         self.started.remove(job);
     }
 
-    pub fn spent(&mut self, tokens: u64) {
-        self.tokens += tokens;
+    pub fn spent(&mut self, job: &JobId, tokens: u64) {
+        self.tokens = [self.tokens[0] + if job.review == self.review { tokens } else { 0 }, self.tokens[1] + tokens];
     }
 
-    pub fn verdict(&mut self, grant: &Grant, prompt: &str, finding: Option<String>) {
-        self.verdicts.push(Verdict {
-            round: grant.round,
-            head: grant.baseline.head.clone(),
-            prompt: prompt.to_owned(),
-            finding,
-        });
+    pub fn verdict(&mut self, job: &JobId, grant: &Grant, prompt: &str, finding: Option<String>) {
+        let (round, head, prompt) = (grant.round, grant.baseline.head.clone(), prompt.to_owned());
+        self.verdicts.extend((job.review == self.review).then_some(Verdict { round, head, prompt, finding }));
     }
 
-    pub fn overrode(&mut self, head: &Sha) {
-        self.overridden.insert(head.clone());
+    /// `check` goes on to hold the heir to its predecessor's findings, tokens and escalation.
+    pub fn inherited(&mut self, predecessor: &Status, heir: &Status) {
+        (self.review, self.approved, self.overridden) = (heir.id.clone(), None, HashSet::new());
+        assert_eq!((&heir.findings, &heir.moves), (&predecessor.findings, &predecessor.moves));
+        self.seen.extend(predecessor.escalation.map(|_| "inherited escalation"));
+        self.seen.extend(predecessor.pending.first().map(|_| "inherited finding"));
     }
 
-    /// `plan` is the prompt and the round cap of a plan that has just been read.
-    pub fn check(&mut self, status: Status, plan: Option<(&str, Option<usize>)>) {
-        assert_eq!(status.usage.input, self.tokens, "every reported token is counted once");
-        let last = self.last.take();
-        let was_passed = last.as_ref().is_some_and(|last| last.state == Phase::Passed && last.head == status.head);
+    pub fn audit(&self, accounts: &[Account]) {
+        let booked: u64 = accounts.iter().flat_map(|account| &account.lines).map(|line| line.usage.input).sum();
+        assert_eq!(booked, self.tokens[1], "the ledger has every token once, whichever review it was for");
+    }
+
+    pub fn check(&mut self, status: Status, planned: Option<Planned>) {
+        assert_eq!(status.usage.input, self.tokens[0], "every reported token is counted once");
+        let new_moves = &status.moves[std::mem::replace(&mut self.moves, status.moves.len())..];
+        new_moves.iter().for_each(|recorded| self.check_move(recorded));
+        if std::mem::replace(&mut self.rounds, status.rounds.len()) < status.rounds.len() {
+            self.check_readiness(&status, planned.as_ref());
+        }
+        self.check_findings(&status);
+        if status.state == Phase::Closed {
+            return;
+        }
+
+        let last = self.last_open.take();
+        let was_passed = last
+            .as_ref()
+            .is_some_and(|last| last.state == Phase::Passed && (&last.id, &last.head) == (&status.id, &status.head));
         if status.state == Phase::Passed && !was_passed {
-            self.check_pass(&status, plan);
+            self.check_pass(&status, planned.as_ref());
         }
         assert!(status.state != Phase::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
-        self.check_findings(&status);
+        if last.is_some_and(|last| last.state == Phase::Escalated) && status.state != Phase::Escalated {
+            assert!(new_moves.iter().any(|recorded| recorded.role == Role::Human), "only a human ends an escalation");
+        }
 
         let situations = [
             ("escalation", status.state == Phase::Escalated),
+            ("failed CI", status.state == Phase::WaitingCi && status.resume_at.is_none()),
+            ("overdue CI", status.escalation == Some(EscalationCause::CiOverdue)),
+            ("passed fork", status.state == Phase::Passed && status.reverified && self.origin == Origin::Fork),
             ("repeat", status.findings.iter().any(|finding| finding.repeats.is_some())),
             ("superseded round", status.rounds.iter().any(|round| round.outcome == Outcome::Superseded)),
             ("withdrawn pass", was_passed && status.state != Phase::Passed),
         ];
         self.seen.extend(situations.into_iter().filter(|(_, arose)| *arose).map(|(name, _)| name));
-        self.last = Some(status);
+        self.last_open = Some(status);
     }
 
-    fn check_pass(&mut self, status: &Status, plan: Option<(&str, Option<usize>)>) {
-        let Some((prompt, cap)) = plan else {
-            assert!(self.overridden.remove(&status.head), "it passed with neither a last read nor an override");
+    fn check_move(&mut self, RecordedMove { made, role, baseline, .. }: &RecordedMove) {
+        if let Some(number) = made.reason().and_then(|reason| reason.strip_prefix("comment ")?.parse::<usize>().ok()) {
+            let (by, heads) = self.comments[number - 1];
+            assert!(std::mem::replace(&mut self.last_obeyed, number) < number, "each comment is obeyed once, in order");
+            assert_ne!(by, Commenter::Outsider, "an outsider's comment was obeyed");
+            assert_eq!(*role == Role::Human, by == Commenter::Maintainer, "only a maintainer counts as a human");
+            let could_see_it = self.heads[..heads].contains(&baseline.head);
+            assert!(could_see_it || !made.kind().is_on_head(), "a comment let through a head that was pushed after it");
+            self.seen.insert(if made.kind().is_on_head() { "comment on a head" } else { "comment" });
+        }
+        assert!(*role == Role::Human || made.kind() <= MoveKind::Reject, "an author made a human's move");
+        match made.kind() {
+            MoveKind::Approve => self.approved = Some(baseline.head.clone()),
+            MoveKind::Override => drop(self.overridden.insert(baseline.head.clone())),
+            _ => {}
+        }
+    }
+
+    fn check_readiness(&self, status: &Status, planned: Option<&Planned>) {
+        let is_green = planned.is_some_and(|planned| planned.is_ci_green || self.origin == Origin::Branch);
+        assert!(is_green, "a review went on without a fresh plan and green CI");
+        let is_approved = self.approved.as_ref() == Some(&status.head);
+        assert!(self.origin != Origin::Fork || is_approved, "a review went on at a fork's head that nobody approved");
+    }
+
+    fn check_pass(&mut self, status: &Status, planned: Option<&Planned>) {
+        if !status.reverified && self.overridden.remove(&status.head) {
             self.seen.insert("override");
             return;
-        };
+        }
+        let Planned { prompt, max_rounds: cap, .. } =
+            planned.expect("it passed with neither a last read nor an override");
         if status.reverified {
             let is_clean = |round: u32| {
                 let asked_the_same = |verdict: &&Verdict| {
-                    (verdict.round, &verdict.head, &*verdict.prompt) == (round, &status.head, prompt)
+                    (verdict.round, &verdict.head, &verdict.prompt) == (round, &status.head, prompt)
                 };
                 let verdicts: Vec<_> = self.verdicts.iter().filter(asked_the_same).collect();
                 verdicts.len() >= FLOOR && verdicts.iter().all(|verdict| verdict.finding.is_none())
@@ -104,6 +225,7 @@ impl Oracle {
         } else {
             let with_findings = status.rounds.iter().filter(|round| round.outcome == Outcome::Findings).count();
             assert!(cap.is_some_and(|cap| with_findings >= cap), "it passed unverified with no spent cap");
+            self.check_readiness(status, planned);
             self.seen.insert("capped pass");
         }
     }

@@ -1,42 +1,56 @@
-//! A repository, a queue, workers and people around one gate.
+//! A forge, a queue, workers and people around one gate.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
 use brake1_common::{
-    answer::{Answer, AxisAnswer, Cause, Found, Raised, Recurrence, Stop},
-    ids::{AxisId, ClaimId, FindingId, JobId, ReviewId, Sha, WorkerId},
-    instrument::{Baseline, Finding, Instrument},
-    usage::Usage,
-    wire::{Claim, Grant, Reply, Report, Task, ToScheduler},
+    answer::{Answer, Cause, Stop},
+    ids::{JobId, ReviewId},
+    wire::{Claim, Grant, Reply, Report, ToScheduler},
 };
 use brake1_scheduler::{
     config::{Config, Role, Settings},
     rules::{
         Command, Gate, Opening, Stored,
-        reads::{Audit, Panel, Plan, Position, Read, Seen, Subject, Terms, Trial, Wants, Work},
-        review::{Action, Actor, Move, MoveKind},
+        money::day_of,
+        reads::{Read, Seen, Trial},
+        review::{Action, CiState, MoveKind, Reading, Refusal},
     },
     view::{Phase, Status},
 };
 use jiff::Timestamp;
-use uuid::Uuid;
 
-use super::oracle::Oracle;
+use super::{
+    forge::{Commenter, Forge, Origin},
+    oracle::{Oracle, Planned},
+};
 use crate::{sha, store::SimulatedStore};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+const CONFIG: &str = "retry_delay = '1s'\n[pools.default]\nkind = 'command'\ncommand = ['x']\n\
+                      [github]\nsettle = '0s'\nci_timeout = '40s'";
 
 /// A number picks one of whatever there is to pick from.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
-    /// Reads the repository for the read that is under way, or, the next time, delivers what was read.
+    /// Reads the forge for the oldest read that is under way, or, the next time, delivers what was read.
     Read,
     Claim(usize),
     Finish(usize, Ending),
+    /// Everything that is due happens, and each job ends in this way.
+    WorkOff(Ending),
     Move(usize, usize),
+    Comment(Commenter, usize, usize),
     Wait(u64),
     /// Delivers an earlier message again.
     Repeat(usize),
     Push(u8, u8),
     EditPolicy(usize),
+    Ci(CiState),
+    /// A webhook or a sweep has the review read.
+    Hint,
+    CloseOrReopen,
+    /// The pull request is closed, and another is opened from its branch.
+    Replace,
     /// Every running job goes unheard for a lease, and may still report afterwards.
     Silence,
     Restart,
@@ -54,90 +68,103 @@ pub enum Ending {
 
 pub struct World {
     pub oracle: Oracle,
-    gate: Gate,
+    pub forge: Forge,
+    pub now: Timestamp,
+    pub gate: Gate,
     store: SimulatedStore,
     settings: Settings,
-    id: ReviewId,
-    now: Timestamp,
-    position: Position,
-    policy: usize,
-    read: Option<Box<Read>>,
-    seen: Option<Seen>,
-    last_read: Sha,
-    queue: Vec<JobId>,
-    claimed: Vec<Claim>,
-    running: Vec<(Claim, Arc<Grant>)>,
-    sent: Vec<ToScheduler>,
+    reads: VecDeque<Box<Read>>,
+    reading: Option<Reading>,
+    pub queue: Vec<JobId>,
+    pub claimed: Vec<Claim>,
+    pub running: Vec<(Claim, Arc<Grant>)>,
+    pub sent: Vec<ToScheduler>,
 }
 
-fn take<T>(from: &mut Vec<T>, pick: usize) -> Option<T> {
+pub fn take<T>(from: &mut Vec<T>, pick: usize) -> Option<T> {
     (!from.is_empty()).then(|| from.remove(pick % from.len()))
 }
 
 impl World {
-    pub fn new(policy: usize) -> Self {
-        let settings = Config::parse(
-            "",
-            b"retry_delay = '1s'\n[pools.default]\nkind = 'command'\ncommand = ['x']",
-            PathBuf::new(),
-        )
-        .unwrap()
-        .settings;
-        let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let position = Position {
-            baseline: Baseline { head: sha(0), base: sha(999) },
-            tree: sha(0),
-            tip: sha(policy),
-            pull: None,
-        };
-        let mut gate = Gate::new(settings.clone(), Stored::default(), now);
-        let subject = Subject { repo: "repo".into(), branch: "feature".into(), target: "main".into(), pull: None };
-        let id = subject.review_id();
-        let opening = Opening { subject, position: position.clone(), trial: Trial::default(), predecessor: None };
-        gate.apply(Command::Open(Box::new(opening)), now).unwrap();
-        let (oracle, read, seen, queue, claimed, running, sent) = Default::default();
-        let mut world = Self {
-            oracle,
-            gate,
-            store: SimulatedStore::new(),
-            settings,
-            id,
-            now,
-            position,
-            policy,
-            read,
-            seen,
-            last_read: sha(0),
-            queue,
-            claimed,
-            running,
-            sent,
-        };
+    pub fn new(origin: Origin, policy: usize) -> Self {
+        let settings = Config::parse("", CONFIG.as_bytes(), PathBuf::new()).unwrap().settings;
+        let (gate, store) = (Gate::new(settings.clone(), Stored::default(), START), SimulatedStore::new());
+        let (forge, (reads, reading, queue, claimed, running, sent)) = (Forge::new(origin, policy), Default::default());
+        let oracle = Oracle::new(&forge);
+        let mut world =
+            Self { oracle, forge, now: START, gate, store, settings, reads, reading, queue, claimed, running, sent };
+        world.open(None);
         world.take(Step::Wait(0));
         world
     }
 
-    fn status(&self) -> Status {
-        crate::status(&self.gate, &self.id, self.now).unwrap()
+    pub fn id(&self) -> ReviewId {
+        self.forge.subject().review_id()
+    }
+
+    pub fn status(&mut self) -> Status {
+        crate::status(&self.gate, &self.id(), self.now).unwrap_or_else(|| self.stored_status())
+    }
+
+    fn stored_status(&mut self) -> Status {
+        Status::of(&self.store.recall(&self.id()).unwrap(), self.gate.shared(), self.now)
+    }
+
+    fn recall(&mut self, id: &ReviewId) {
+        if self.gate.review(id).is_none()
+            && let Some(review) = self.store.recall(id)
+        {
+            self.gate.apply(Command::Restore(Box::new(review)), self.now).unwrap();
+        }
+    }
+
+    pub fn apply(&mut self, command: Command) -> Result<(), Refusal> {
+        command.reviews().iter().for_each(|id| self.recall(id));
+        self.gate.apply(command, self.now)
+    }
+
+    pub fn receive(&mut self, message: ToScheduler) {
+        message.reported_review().into_iter().for_each(|id| self.recall(id));
+        self.apply(Command::Receive(message)).unwrap();
+    }
+
+    pub fn hint(&mut self) {
+        self.apply(Command::Read(self.id())).unwrap();
+    }
+
+    fn open(&mut self, predecessor: Option<ReviewId>) {
+        let (subject, position) = (self.forge.subject(), self.forge.position());
+        self.apply(Command::Open(Box::new(Opening { subject, position, trial: Trial::default(), predecessor })))
+            .unwrap();
     }
 
     pub fn take(&mut self, step: Step) {
         self.now += Duration::from_millis(1);
-        let mut plan = None;
+        let mut planned = None;
         match step {
-            Step::Read => plan = self.read(),
+            Step::Read => planned = self.read(),
             Step::Claim(pick) => self.claim(pick),
             Step::Finish(pick, ending) => self.finish(pick, ending),
+            Step::WorkOff(ending) => self.work_off(ending),
             Step::Move(kind, finding) => self.make_a_move(kind, finding),
+            Step::Comment(by, kind, finding) => self.comment(by, kind, finding),
             Step::Wait(seconds) => self.now += Duration::from_secs(seconds),
             Step::Repeat(pick) => {
                 self.sent.iter().rev().nth(pick % 8).cloned().into_iter().for_each(|again| self.receive(again))
             }
             Step::Push(head, tree) => {
-                self.position.baseline.head = sha(usize::from(head) * 8 + usize::from(tree));
-                self.position.tree = sha(tree.into());
+                (self.forge.head, self.forge.tree) = (sha(usize::from(head) * 8 + usize::from(tree)), sha(tree.into()));
+                self.oracle.pushed(&self.forge.head);
             }
-            Step::EditPolicy(policy) => (self.policy, self.position.tip) = (policy, sha(policy)),
+            Step::EditPolicy(policy) => self.forge.policy = policy,
+            Step::Ci(state) => self.forge.ci = state,
+            Step::Hint => self.hint(),
+            Step::CloseOrReopen => {
+                self.forge.is_open ^= true;
+                self.hint();
+            }
+            Step::Replace if self.forge.origin != Origin::Branch => self.replace(),
+            Step::Replace => {}
             Step::Silence => {
                 for _ in 0..8 {
                     self.now += self.settings.lease / 5;
@@ -147,25 +174,27 @@ impl World {
             Step::Restart => self.restart(),
         }
         self.act();
-        self.oracle.check(
-            self.status(),
-            plan.as_ref().map(|plan| (plan.instruments[0].1.prompt.as_str(), plan.terms.max_rounds)),
-        );
+        let status = self.status();
+        self.oracle.check(status, planned);
     }
 
     fn act(&mut self) {
-        let mut unwanted = Vec::new();
-        let changes = self.gate.poll(self.now);
+        let (changes, mut unwanted) = (self.gate.poll(self.now), Vec::new());
         self.store.commit(&self.gate, &changes, self.now);
+        changes.reviews.into_iter().for_each(|id| self.gate.apply(Command::Release(id), self.now).unwrap());
+        assert!(self.gate.next_deadline(self.now).is_none_or(|at| at > self.now), "a timer would spin");
         for action in changes.actions {
             match action {
-                Action::Read(read) => assert!(self.read.replace(read).is_none(), "two reads at once"),
+                Action::Read(read) => {
+                    assert!(self.reads.iter().all(|other| other.review != read.review), "two reads at once");
+                    self.reads.push_back(read);
+                }
                 Action::Publish { job, .. } => self.queue.push(job),
                 Action::Reply(message) => {
                     let was_claimed = self.claimed.extract_if(.., |claim| *claim == message.claim).count() > 0;
                     match message.reply {
                         Reply::Grant(grant) if was_claimed => {
-                            self.oracle.granted(&message.claim, &grant, &self.last_read);
+                            self.oracle.granted(&message.claim, &grant);
                             self.running.push((message.claim, grant));
                         }
                         Reply::Grant(_) if self.running.iter().all(|(claim, _)| *claim != message.claim) => {
@@ -181,141 +210,47 @@ impl World {
         for claim in unwanted {
             let answer = Answer::Stopped(Stop::new(Cause::Interrupted, "not started"));
             self.receive(ToScheduler::Report(Report::new(claim, answer, None)));
+            self.act();
         }
     }
 
-    fn read(&mut self) -> Option<Arc<Plan>> {
-        let read = self.read.as_ref()?;
-        let Some(seen) = self.seen.take() else {
-            self.seen = Some(match &read.wants {
-                Wants::Plan(request) => Seen::Planned(Arc::new(self.plan(request.earlier.clone()))),
-                _ => Seen::At(self.position.clone()),
-            });
+    fn read(&mut self) -> Option<Planned> {
+        let Some(reading) = self.reading.take() else {
+            self.reading = Some(self.forge.read(self.reads.front()?));
             return None;
         };
-        let (position, plan) = match &seen {
-            Seen::Planned(plan) => (&plan.position, Some(plan.clone())),
-            Seen::At(position) => (position, None),
-            _ => unreachable!("this repository can always be read"),
-        };
-        (self.last_read, self.read) = (position.baseline.head.clone(), None);
-        self.gate.apply(Command::TakeReading(self.id.clone(), Box::new(seen.into())), self.now).unwrap();
-        plan
-    }
-
-    /// The policy's number is read as a set of switches.
-    fn plan(&self, earlier: Vec<Finding>) -> Plan {
-        let switch = |bit: usize| self.policy >> bit & 1 == 1;
-        let rulings: Vec<_> =
-            earlier.iter().map(|finding| (finding.id, finding.ruling.as_ref().map(|ruling| ruling.decision))).collect();
-        let prompt = format!("{} {} {rulings:?}", switch(0), self.position.baseline.head);
-        let axes = vec![AxisId::built_in("defects"), AxisId::built_in("rules")];
-        let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
-        let panels = vec![Panel { instrument: instrument.digest(), axes, gates: true }];
-        let max_rounds = (switch(2) && switch(3)).then_some(1 + usize::from(switch(4)));
-        Plan {
-            position: self.position.clone(),
-            earlier,
-            intent: None,
-            terms: Terms { max_rounds, hold_on_rejections: switch(5), ..Terms::default() },
-            work: Work::Audit(Audit { evaluators: if switch(1) { 4 } else { 3 }, panels }),
-            instruments: vec![(instrument.digest(), Arc::new(instrument))],
+        let id = self.reads.pop_front()?.review;
+        let planned = Planned::of(&reading).filter(|_| id == self.id());
+        match &reading.seen {
+            Seen::At(position) => self.oracle.read(&id, &position.baseline.head),
+            Seen::Planned(plan) => self.oracle.read(&id, &plan.position.baseline.head),
+            Seen::Gone { .. } | Seen::Failed(..) => {}
         }
+        self.apply(Command::TakeReading(id, Box::new(reading))).unwrap();
+        planned
     }
 
-    fn receive(&mut self, message: ToScheduler) {
-        self.gate.apply(Command::Receive(message), self.now).unwrap();
-    }
-
-    fn send(&mut self, message: ToScheduler) {
-        self.sent.push(message.clone());
-        self.receive(message);
-    }
-
-    fn claim(&mut self, pick: usize) {
-        if let Some(job) = take(&mut self.queue, pick) {
-            let id = Uuid::from_u128(self.sent.len() as u128);
-            let claim = Claim { job, id: ClaimId(id), worker: WorkerId(id) };
-            self.claimed.push(claim.clone());
-            self.send(ToScheduler::Claim { claim, pool: Default::default() });
-        }
-    }
-
-    fn finish(&mut self, pick: usize, ending: Ending) {
-        let Some((claim, grant)) = take(&mut self.running, pick) else { return };
-        let stop = |cause| Answer::Stopped(Stop::new(cause, "simulated"));
-        let answer = match (&grant.task, ending) {
-            (_, Ending::Crash) => stop(Cause::Crash),
-            (_, Ending::SpendLimit | Ending::TurnedAway) => stop(Cause::SpendLimit),
-            (_, Ending::MissingAxis) => Answer::Axes(Vec::new()),
-            (Task::Recurrence { .. }, Ending::Clean) => Answer::Recurrences(Vec::new()),
-            (Task::Recurrence { findings, settled, .. }, Ending::Finding) => {
-                Answer::Recurrences(vec![Recurrence { finding: findings[0].id, repeats: settled[0].id }])
-            }
-            (Task::Evaluate { instrument, .. }, _) => {
-                let finding = matches!(ending, Ending::Finding).then(|| format!("reason {}", self.sent.len()));
-                self.oracle.verdict(&grant, &instrument.prompt, finding.clone());
-                let line = 1 + pick as u32 % 3;
-                let raised = |reason| Raised {
-                    path: "a".into(),
-                    line,
-                    last_line: line,
-                    quote: "q".into(),
-                    reason,
-                    found: Found::AtHead,
-                };
-                // The basis of the clean axis tells the oracle which prompt a round was closed on.
-                let axis =
-                    |id: &str, findings| AxisAnswer { id: id.into(), basis: instrument.prompt.clone(), findings };
-                Answer::Axes(vec![
-                    axis("defects", Vec::new()),
-                    axis("rules", finding.map(raised).into_iter().collect()),
-                ])
-            }
-        };
-        let input = if let Ending::TurnedAway = ending { 0 } else { 100 + pick as u64 };
-        self.oracle.spent(input);
-        if input == 0 {
-            self.oracle.turned_away(&claim.job);
-        }
-        self.send(ToScheduler::Report(Report::new(claim, answer, Some(Usage { input, ..Usage::default() }))));
-    }
-
-    fn make_a_move(&mut self, kind: usize, pick: usize) {
-        let status = self.status();
-        let findings = vec![take(&mut status.pending.clone(), pick).unwrap_or(FindingId(pick as u32 % 4))];
-        let made = match kind % 32 {
-            0..12 => Move::Accept { findings, reason: None },
-            12..24 => Move::Reject { findings, reason: "no".into() },
-            24..27 => Move::Distinct { findings, reason: None },
-            27..31 => Move::Retry { reason: None },
-            _ => Move::Override { reason: "urgent".into(), at: None },
-        };
-        let role = if kind < 32 { Role::Author } else { Role::Human };
-        if role == Role::Human && made.kind() == MoveKind::Override {
-            self.oracle.overrode(&status.head);
-        }
-        let is_refused = self
-            .gate
-            .apply(Command::Move(self.id.clone(), made, Actor { name: "someone".into(), role }), self.now)
-            .is_err();
-        assert!(!is_refused || self.status().revision == status.revision, "a refused move changed something");
-        let stays_escalated = self.status().state == Phase::Escalated;
-        assert!(
-            role == Role::Human || status.state != Phase::Escalated || stays_escalated,
-            "an author ended an escalation"
-        );
+    fn replace(&mut self) {
+        let before = self.status();
+        self.hint();
+        (self.forge.number, self.forge.is_open, self.forge.comments) = (self.forge.number + 1, true, Vec::new());
+        self.open(Some(before.id.clone()));
+        let heir = self.status();
+        self.oracle.inherited(&before, &heir);
     }
 
     fn restart(&mut self) {
+        let (live, stored) = (self.status(), self.stored_status());
+        let history = |status: Status| serde_json::json!((status.rounds, status.findings, status.jobs, status.moves));
+        assert_eq!(history(stored), history(live), "the store has all of a review");
         self.gate = Gate::new(self.settings.clone(), self.store.load(self.now), self.now);
-        (self.read, self.seen) = (None, None);
+        (self.reads, self.reading) = Default::default();
     }
 
     /// The review has passed, and a job that was given up or cancelled reports a finding after all.
     pub fn report_late(&mut self) {
         self.take(Step::Push(101, 7));
-        for step in [Step::Wait(60), Step::Read, Step::Read, Step::Read, Step::Read, Step::Claim(0)] {
+        for step in [Step::Hint, Step::Wait(60), Step::Read, Step::Read, Step::Read, Step::Read, Step::Claim(0)] {
             self.take(step);
         }
         let late = take(&mut self.running, 0);
@@ -326,30 +261,37 @@ impl World {
         self.take(Step::Repeat(0));
     }
 
-    /// The faults stop and people do what the status asks of them. That must lead to a pass, with no override.
+    pub fn work_off(&mut self, ending: Ending) {
+        while !self.queue.is_empty() || !self.running.is_empty() || !self.reads.is_empty() {
+            [Step::Claim(0), Step::Read, Step::Read, Step::Finish(0, ending)]
+                .into_iter()
+                .for_each(|step| self.take(step));
+        }
+    }
+
+    /// The faults stop and people make the moves that are asked of them. That must lead to a pass, with no override.
     pub fn recover(&mut self) {
+        (self.forge.is_open, self.forge.ci) = (true, CiState::Passed);
         for turn in 0..400_u32 {
             let status = self.status();
-            let human = Actor { name: "human".into(), role: Role::Human };
-            let reject = |id: &FindingId| Move::Reject { findings: vec![*id], reason: "no".into() };
-            match status.state {
-                Phase::Passed if self.running.is_empty() && status.head == self.position.baseline.head => return,
-                Phase::NeedsAuthor | Phase::Escalated => {
-                    for made in status.pending.iter().map(reject).chain([Move::Retry { reason: None }]) {
-                        self.gate.apply(Command::Move(self.id.clone(), made, human.clone()), self.now).ok();
-                    }
-                    self.take(Step::Push(100, 8 + (turn % 200) as u8));
+            if status.state == Phase::Passed && self.running.is_empty() && status.head == self.forge.head {
+                let accounts = self.store.accounts(day_of(START), day_of(self.now));
+                return self.oracle.audit(&accounts);
+            }
+            let is_plain = |kind| [MoveKind::Reject, MoveKind::Retry, MoveKind::Approve].contains(&kind);
+            match status.asked().find(|choice| is_plain(choice.kind)) {
+                Some(choice) => {
+                    let made = choice.kind.with(choice.findings.clone(), Some("no".into()), None).unwrap();
+                    assert!(self.make(made, Role::Human), "a move that was asked for is refused: {status:#?}");
                 }
-                _ => {}
+                None if status.state == Phase::NeedsAuthor => self.take(Step::Push(100, 8 + (turn % 200) as u8)),
+                None => {}
             }
             for claim in self.claimed.clone() {
                 self.receive(ToScheduler::Claim { claim, pool: Default::default() });
             }
-            while !self.queue.is_empty() || !self.running.is_empty() || self.read.is_some() {
-                [Step::Claim(0), Step::Read, Step::Read, Step::Finish(0, Ending::Clean)]
-                    .into_iter()
-                    .for_each(|step| self.take(step));
-            }
+            self.take(Step::Hint);
+            self.work_off(Ending::Clean);
             self.take(Step::Wait(5));
         }
         panic!("stuck: {:#?}", self.status());

@@ -1,0 +1,67 @@
+//! Workers that claim jobs and end them in every way.
+
+use brake1_common::{
+    answer::{Answer, AxisAnswer, Cause, Found, Raised, Recurrence, Stop},
+    ids::{ClaimId, WorkerId},
+    usage::Usage,
+    wire::{Claim, Report, Task, ToScheduler},
+};
+use uuid::Uuid;
+
+use super::world::{Ending, World, take};
+
+impl World {
+    fn send(&mut self, message: ToScheduler) {
+        self.sent.push(message.clone());
+        self.receive(message);
+    }
+
+    pub fn claim(&mut self, pick: usize) {
+        if let Some(job) = take(&mut self.queue, pick) {
+            let id = Uuid::from_u128(self.sent.len() as u128);
+            let claim = Claim { job, id: ClaimId(id), worker: WorkerId(id) };
+            self.claimed.push(claim.clone());
+            self.send(ToScheduler::Claim { claim, pool: Default::default() });
+        }
+    }
+
+    pub fn finish(&mut self, pick: usize, ending: Ending) {
+        let Some((claim, grant)) = take(&mut self.running, pick) else { return };
+        let stop = |cause| Answer::Stopped(Stop::new(cause, "simulated"));
+        let answer = match (&grant.task, ending) {
+            (_, Ending::Crash) => stop(Cause::Crash),
+            (_, Ending::SpendLimit | Ending::TurnedAway) => stop(Cause::SpendLimit),
+            (_, Ending::MissingAxis) => Answer::Axes(Vec::new()),
+            (Task::Recurrence { .. }, Ending::Clean) => Answer::Recurrences(Vec::new()),
+            (Task::Recurrence { findings, settled, .. }, Ending::Finding) => {
+                Answer::Recurrences(vec![Recurrence { finding: findings[0].id, repeats: settled[0].id }])
+            }
+            (Task::Evaluate { instrument, .. }, _) => {
+                let finding = matches!(ending, Ending::Finding).then(|| format!("reason {}", self.sent.len()));
+                self.oracle.verdict(&claim.job, &grant, &instrument.prompt, finding.clone());
+                let line = 1 + pick as u32 % 3;
+                let raised = |reason| Raised {
+                    path: "a".into(),
+                    line,
+                    last_line: line,
+                    quote: "q".into(),
+                    reason,
+                    found: Found::AtHead,
+                };
+                // The basis of the clean axis tells the oracle which prompt a round was closed on.
+                let axis =
+                    |id: &str, findings| AxisAnswer { id: id.into(), basis: instrument.prompt.clone(), findings };
+                Answer::Axes(vec![
+                    axis("defects", Vec::new()),
+                    axis("rules", finding.map(raised).into_iter().collect()),
+                ])
+            }
+        };
+        let input = if let Ending::TurnedAway = ending { 0 } else { 100 + pick as u64 };
+        self.oracle.spent(&claim.job, input);
+        if input == 0 {
+            self.oracle.turned_away(&claim.job);
+        }
+        self.send(ToScheduler::Report(Report::new(claim, answer, Some(Usage { input, ..Usage::default() }))));
+    }
+}
