@@ -48,6 +48,7 @@ mod fleet;
 #[cfg(feature = "services")]
 mod github;
 mod isolation;
+mod layers;
 mod limits;
 mod lost_verdicts;
 #[cfg(feature = "services")]
@@ -67,3 +68,4 @@ mod sign_in;
 mod stores;
 #[cfg(feature = "services")]
 mod tls;
+mod upgrade;

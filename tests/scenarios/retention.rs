@@ -1,6 +1,6 @@
 //! What is kept, and for how long: closed reviews, and the git cache.
 
-use std::{fs, time::Duration};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use brake1_common::git::{CacheBound, Mirrors};
 use brake1_testing::{Mode, Repo, World, wait_until};
@@ -25,6 +25,34 @@ fn closed_review_is_forgotten_in_time_and_its_totals_are_not(mode: Mode) {
     wait_until("only the open review is left", || listed(&world) == 1);
     world.run(&["status", "--review", &id]).fails_with(&["there is no review"]);
     assert_eq!(world.run(&["report"]).json(0), report);
+}
+
+/// The records of a `serve` whose keys start with this id, each with its row's number.
+fn records_of(world: &World, id: &str) -> BTreeMap<String, i64> {
+    let database = rusqlite::Connection::open(world.path("home/.local/share/brake1/brake1.db")).unwrap();
+    let mut query = database.prepare("SELECT kind || ' ' || key, rowid FROM records WHERE key LIKE ? || '%'").unwrap();
+    let rows = query.query_map([id], |row| Ok((row.get::<_, String>(0)?.replace(id, "id"), row.get(1)?))).unwrap();
+    rows.map(Result::unwrap).collect()
+}
+
+/// SQLite gives a record a new row each time that it is written.
+#[test]
+fn closed_round_is_written_once_and_forgotten_with_its_review() {
+    let mut world = World::new(Mode::Serve);
+    let id = world.review(0)["id"].as_str().unwrap().to_owned();
+    let first_round =
+        |world: &World| ["round/1", "job/1", "job/3"].map(|key| records_of(world, &id)[&format!("history id/{key}")]);
+    let written = first_round(&world);
+    world.repo.push("a.txt", "again\n");
+    assert_eq!(world.review(0)["rounds"].as_array().unwrap().len(), 2);
+    world.repo.git(&["switch", "--quiet", "main"]);
+    world.repo.git(&["branch", "--quiet", "-D", "feature"]);
+    world.run(&["status", "--review", &id]).exits(3);
+    assert_eq!(first_round(&world), written);
+
+    world.setup.scheduler = "retention_days = 0\n".into();
+    world.restart_scheduler();
+    wait_until("only its summary is left", || records_of(&world, &id).keys().all(|key| key.starts_with("summaries")));
 }
 
 #[tokio::test]

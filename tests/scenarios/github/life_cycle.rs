@@ -161,6 +161,27 @@ fn merge_queue_commit_gets_its_pull_requests_result() {
 }
 
 #[test]
+fn merge_queue_commit_is_forgotten_when_its_pull_request_closes() {
+    let hub = OnGitHub::with(Mode::Serve, Auth::App, "sweep = '1h'\nsettle = '0s'", |_| {});
+    hub.open(|_| {});
+    hub.wait_for_check("success", "");
+    let (repo, main) = (&hub.world.repo, hub.world.repo.git(&["rev-parse", "main"]));
+    let (queued, branch) = (repo.commit("Merge"), format!("refs/heads/gh-readonly-queue/main/pr-1-{main}"));
+    hub.push_ref("HEAD", &branch);
+    let group = json!({ "head_sha": queued, "head_ref": branch });
+    hub.deliver("merge_group", json!({ "action": "checks_requested", "merge_group": group }));
+    hub.wait_for_check("success", "round 1");
+
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    wait_until("the review is closed", || hub.world.run(&["list"]).json(0) == json!([]));
+    hub.world.model.script(|job| job.finds("a.txt", 1, "one", "One is lonely."));
+    hub.edit(1, "reopened", |pull| pull.is_open = true);
+    hub.push(1, "one\n");
+    hub.wait_for_comments(1);
+    assert_eq!(hub.check(&queued).unwrap().0, "success");
+}
+
+#[test]
 fn rerun_button_posts_the_result_again_and_buys_nothing() {
     let hub = with_a_finding(hub());
     let runs = || hub.github.state().check_runs.len();
