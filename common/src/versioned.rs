@@ -33,7 +33,10 @@ pub fn format_of(bytes: &[u8]) -> Option<u32> {
 
 impl Format {
     pub fn encode(self, record: &impl Serialize) -> Vec<u8> {
-        serde_json::to_vec(&Versioned { version: self.0, record }).expect("records hold only strings and numbers")
+        // Most records fit in this, and growing a buffer costs as much as filling it.
+        let mut bytes = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut bytes, &Versioned { version: self.0, record }).expect("a record is plain data");
+        bytes
     }
 
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, Unreadable> {

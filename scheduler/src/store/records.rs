@@ -2,6 +2,7 @@
 //!
 //! Each record mirrors the type of its name. A change to that type fails to compile here, and then the record can keep
 //! its form, by `rename`, `default` or a conversion of its own, or change together with the format and its migration.
+//! A field that is none, empty or false is left out, to keep the store small.
 
 use std::{convert::identity, sync::Arc};
 
@@ -47,6 +48,11 @@ macro_rules! as_they_are {
 
 macro_rules! structs {
     ($module:ident: $($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* })*) => {$(
+        #[serde_with::apply(
+            Option => #[serde(skip_serializing_if = "Option::is_none")],
+            Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+            bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+        )]
         #[derive(Serialize, Deserialize)]
         pub struct $name { $($(#[$attribute])* pub $field: $type),* }
 
