@@ -77,7 +77,7 @@ pub fn evaluate() -> anyhow::Result<()> {
     let request: Value = serde_json::from_reader(std::io::stdin().lock())?;
     let number = |key: &str| request[key].as_u64().unwrap_or(0);
     let slot = number("slot");
-    // Long enough for the progress display to be seen.
+    // The wait is long enough for the progress display to be seen.
     std::thread::sleep(Duration::from_millis(400 + 200 * slot));
     let answer = if (number("round"), number("attempt")) == (1, 1) && slot > 1 {
         let stopped =

@@ -32,7 +32,7 @@ pub async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<
     Ok(listener)
 }
 
-/// The front is set up early, so that a bad address, token or key is told before anything runs. It answers as a standby till then.
+/// The front is set up early, so that a bad address, token or key is told before anything runs. It answers as a standby until then.
 pub struct Front {
     pub address: SocketAddr,
     planner: Planner,

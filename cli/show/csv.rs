@@ -37,7 +37,7 @@ fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => inert(&visible(text)),
-        // Without an exponent, which not every spreadsheet reads.
+        // A number gets no exponent, which not every spreadsheet reads.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         other => other.to_string(),
     }

@@ -45,8 +45,19 @@ fn holds_all_of(now: &Value, then: &Value) -> bool {
     }
 }
 
+/// A summary is a stored record, which may now leave such fields out.
+fn drop_blank_fields(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.retain(|_, field| !matches!(field, Value::Null | Value::Bool(false)));
+        fields.values_mut().for_each(drop_blank_fields);
+    }
+    value.as_array_mut().into_iter().flatten().for_each(drop_blank_fields);
+}
+
 #[track_caller]
 fn assert_shown_as_before(review: &Review, sample: &Value) {
+    let mut sample = sample.clone();
+    drop_blank_fields(&mut sample["summary"]);
     let gate = gate(Stored { reviews: vec![review.clone()], ..Stored::default() });
     let review = gate.review(review.id()).unwrap();
     let posting = Posting::of(review, gate.shared(), NOW).map(|posting| {
@@ -55,7 +66,7 @@ fn assert_shown_as_before(review: &Review, sample: &Value) {
     });
     let (status, summary) = (Status::of(review, gate.shared(), NOW), report::summary(review));
     let shown = json!({ "stored": sample["stored"], "status": status, "summary": summary, "posting": posting });
-    assert!(holds_all_of(&shown, sample), "now {shown:#}\nand before {sample:#}");
+    assert!(holds_all_of(&shown, &sample), "now {shown:#}\nand before {sample:#}");
 }
 
 #[tokio::test]

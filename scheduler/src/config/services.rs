@@ -139,7 +139,7 @@ impl Service {
 
 /// Surrounding white space is dropped, as a secret that came from a file tends to end in a newline.
 pub fn secret_in(variable: &str) -> anyhow::Result<SecretString> {
-    // What is no variable's name may be the secret itself, written in the wrong place.
+    // What is no variable's name may be the secret itself, written here by mistake.
     let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     ensure!(is_name, "the configuration must name an environment variable here, not hold the value");
     let value = std::env::var(variable).unwrap_or_default();

@@ -211,15 +211,15 @@ impl Planner {
         instrument::check_size(&files)?;
 
         let base = Context::read(&tip, &policy.context, &mut objects).await?;
-        let draft = Context::read(&tip.with(&files), &policy.context, &mut objects).await?;
+        let changed = Context::read(&tip.with(&files), &policy.context, &mut objects).await?;
         let is_instruction = |path| policy.context.kind_of(path).is_some();
-        let edits_instructions = base != draft || files.iter().flat_map(ChangedFile::paths).any(is_instruction);
+        let edits_instructions = base != changed || files.iter().flat_map(ChangedFile::paths).any(is_instruction);
         let axes = policy.axes.asked_of(&files, edits_instructions);
 
         let by_operator = self.config.apply == Apply::Never;
         let refused_by =
             if by_operator { Some("the operator") } else { plan.terms.trial.no_apply.then_some("--no-apply") };
-        let context = match OperationalCopy::choose(&base, draft, &policy, refused_by) {
+        let context = match OperationalCopy::choose(&base, changed, &policy, refused_by) {
             OperationalCopy::MustWait { rules } => {
                 return Ok(Plan { work: Work::AwaitApproval(RefusedApply { rules, by_operator }), ..plan });
             }

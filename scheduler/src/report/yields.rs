@@ -108,11 +108,11 @@ fn review_row(summary: &Summary) -> ReviewRow {
     ReviewRow { review, name, rounds: summary.rounds.len(), usd: cost(&summary.rounds).usd() }
 }
 
-/// A clean round is a pass, and a push after it is a new draft with a fresh cap.
+/// A clean round is a pass, and the cap starts anew after it.
 fn beyond_cap(rounds: &[RoundSummary], cap: usize) -> impl Iterator<Item = &RoundSummary> {
-    rounds.split_inclusive(|round| round.outcome == Outcome::Clean).flat_map(move |draft| {
-        let mut with_findings = (1..).zip(draft).filter(|(_, round)| round.outcome == Outcome::Findings);
-        &draft[with_findings.nth(cap - 1).map_or(draft.len(), |(after, _)| after)..]
+    rounds.split_inclusive(|round| round.outcome == Outcome::Clean).flat_map(move |to_pass| {
+        let mut with_findings = (1..).zip(to_pass).filter(|(_, round)| round.outcome == Outcome::Findings);
+        &to_pass[with_findings.nth(cap - 1).map_or(to_pass.len(), |(after, _)| after)..]
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each record mirrors the type of its name. A change to that type fails to compile here, and then the record can keep
 //! its form, by `rename`, `default` or a conversion of its own, or change together with the format and its migration.
-//! A field that is none, empty or false is left out, to keep the store small.
+//! A field that is none, empty or false is left out, to keep the store small. An `alias` is a name in format 1.
 
 use std::{convert::identity, sync::Arc};
 
@@ -132,7 +132,7 @@ structs! { review:
     Conversation { bookmark: Bookmark, baseline: Option<Baseline>, replies: Vec<CommentReply> }
     CommentReply { comment: u64, to: String, role: Role, refusals: Vec<Refusal> }
     Round {
-        number: u32, baseline: Baseline, #[serde(rename = "draft")] contents: Contents, opened_at: Timestamp,
+        number: u32, baseline: Baseline, #[serde(alias = "draft")] contents: Contents, opened_at: Timestamp,
         ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts, outcome: Outcome
     }
     Job {
@@ -144,11 +144,11 @@ structs! { review:
         reported: bool, leads: bool, booked: Booked
     }
     KeptFinding {
-        id: FindingId, round: u32, merged: Merged, #[serde(rename = "checked")] is_shown: bool,
-        repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(rename = "waived")] is_waived: bool
+        id: FindingId, round: u32, merged: Merged, #[serde(alias = "checked")] is_shown: bool,
+        repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(alias = "waived")] is_waived: bool
     }
     Merged { axis: String, raised: Vec<Raised>, raised_by: usize }
-    Ruled { ruling: Ruling, role: Role, after_round: usize, #[serde(rename = "draft")] contents: Contents }
+    Ruled { ruling: Ruling, role: Role, after_round: usize, #[serde(alias = "draft")] contents: Contents }
 }
 
 enums! { review:
@@ -157,7 +157,7 @@ enums! { review:
     Unready { Unapproved, #[serde(untagged)] Ci(wait: CiWait) }
     CiWait {
         Draft, CiFailed(checks: Vec<String>), CiRunning { checks: Vec<String>, deadline: Timestamp },
-        CiSettling { until: Timestamp }
+        #[serde(alias = "ci_settling")] CiNotYetQuiet { until: Timestamp }
     }
     Escalation {
         Recurrence(ids: Vec<FindingId>), RoundFellShort, CheckFellShort,
@@ -183,7 +183,7 @@ enums! { review:
 structs! { money:
     Allowance { usd: Money, is_free: bool }
     Account {
-        #[serde(rename = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64, carried: u64,
+        #[serde(alias = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64, carried: u64,
         told: Vec<BudgetName>
     }
     AccountKey { day: Date, repo: Arc<str> }

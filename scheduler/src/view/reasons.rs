@@ -34,7 +34,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::WaitingCi(CiWait::Draft) => "the pull request is a draft".into(),
         State::WaitingCi(CiWait::CiFailed(checks)) => format!("CI failed ({})", first_few(checks)),
         State::WaitingCi(CiWait::CiRunning { .. }) => "CI has not finished".into(),
-        State::WaitingCi(CiWait::CiSettling { .. }) => "CI needs a moment to settle".into(),
+        State::WaitingCi(CiWait::CiNotYetQuiet { .. }) => "CI needs a moment to settle".into(),
         State::Paused(pause) => match pause.cause {
             PauseCause::Repository(Problem::Unreadable(_)) => "the repository cannot be read".into(),
             PauseCause::Repository(Problem::Unplannable(problem)) => problem.clone(),

@@ -109,7 +109,7 @@ fn findings(mut text: &str) -> Result<(Vec<FindingId>, Option<String>), Refusal>
         match id(next) {
             Ok(id) => ids.push(id),
             Err(_) if ["and", "&"].contains(&next) && is_id(word(rest).0) => {}
-            // A range or a slip among the ids, which must not be taken for the start of the reason.
+            // A range or a slip among the ids must not be taken for the start of the reason.
             Err(error) if next.starts_with(['F', 'f']) && next[1..].starts_with(|c: char| c.is_ascii_digit()) => {
                 return Err(Refusal::Malformed(format!("{error}; name each finding by itself")));
             }
@@ -141,7 +141,7 @@ fn commit(text: &str) -> Result<(Option<String>, Option<String>), Refusal> {
 fn reason(text: &str) -> Option<String> {
     let text = text.trim_start_matches(|c: char| is_separator(c) || ":.：。–—".contains(c));
     let text = text.strip_prefix("--reason").or_else(|| text.strip_prefix("- ")).unwrap_or(text).trim();
-    // The placeholder from brake1's own comment, pasted and not filled in.
+    // The placeholder from brake1's own comment may have been pasted and not filled in.
     Some(text.to_owned()).filter(|reason| !reason.is_empty() && reason != "<reason>")
 }
 

@@ -65,7 +65,7 @@ pub struct GitHub {
     credentials: tokio::sync::Mutex<HashMap<u64, (Credential, Timestamp)>>,
 }
 
-/// No lock here is held across a call that can panic.
+/// No call that can panic is made under a lock here.
 fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -265,7 +265,7 @@ impl Publisher {
             }
         }
         while let Some(body) = wording::next_comment(posting, &covered) {
-            // A scheduler that was frozen since it looked would post what its successor has posted.
+            // A scheduler that was frozen since it listed the comments would post what its successor has posted.
             self.handle.store.commit(&[]).await?;
             api.write::<Empty>(Method::POST, &route, &json!({ "body": body })).await?;
             covered.extend(wording::covered_by(&body).into_iter().flatten());

@@ -34,7 +34,7 @@ pub fn check_size(files: &[ChangedFile]) -> anyhow::Result<()> {
 }
 
 impl Diff {
-    /// `injected` are the paths whose draft the context holds already.
+    /// `injected` are the paths whose new text is in the context already.
     pub async fn read(files: &[ChangedFile], injected: &[String], objects: &mut Objects) -> anyhow::Result<Self> {
         let mut patches: Vec<(Patch, bool)> = Vec::with_capacity(files.len());
         let (mut largest_first, mut sent_bytes, mut all_bytes) = (BinaryHeap::new(), 0, 0);

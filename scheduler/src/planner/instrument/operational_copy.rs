@@ -1,7 +1,7 @@
 //! Which version of the standing instructions an evaluator gets when the change edits them.
 //!
 //! A changed file is applied exactly when it reaches the evaluator by injection: an old copy there would
-//! shadow the draft. That is a rule always, and a skill only for a probe, who may invoke it.
+//! shadow the new one. That is a rule always, and a skill only for a probe, who may invoke it.
 
 use brake1_common::text::join;
 
@@ -24,9 +24,9 @@ pub enum OperationalCopy {
 }
 
 impl OperationalCopy {
-    pub fn choose(base: &Context, draft: Context, policy: &Policy, refused_by: Option<&str>) -> Self {
-        let skills = if policy.evaluator == EvaluatorKind::Probe { draft.skills } else { base.skills.clone() };
-        let applied = Context { rules: draft.rules, skills };
+    pub fn choose(base: &Context, changed: Context, policy: &Policy, refused_by: Option<&str>) -> Self {
+        let skills = if policy.evaluator == EvaluatorKind::Probe { changed.skills } else { base.skills.clone() };
+        let applied = Context { rules: changed.rules, skills };
         let Some(refused_by) = refused_by else {
             return Self::Ready { context: applied, deviations: Vec::new(), confidence: Confidence::Full };
         };

@@ -109,7 +109,7 @@ impl Skip {
         } else if !policy.authors.is_empty() && pull.is_some_and(|pull| !is_listed(pull)) {
             Some(Self::OtherAuthor)
         } else {
-            // Both names of a renamed file count, or code could be moved out of the gate's sight.
+            // Both names of a renamed file count, or code could be moved to where it is exempt.
             files.iter().flat_map(ChangedFile::paths).all(|path| policy.exempt.matches(path)).then_some(Self::Exempt)
         }
     }

@@ -36,7 +36,7 @@ pub struct CommentReply {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Conversation {
     pub bookmark: Bookmark,
-    /// Any comment after the bookmark was written with this baseline in place.
+    /// Any comment after the bookmark was written while this was the baseline.
     pub baseline: Option<Baseline>,
     pub replies: Vec<CommentReply>,
 }

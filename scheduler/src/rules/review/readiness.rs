@@ -41,12 +41,16 @@ pub enum CiWait {
     CiFailed(Vec<String>),
     CiRunning { checks: Vec<String>, deadline: Timestamp },
     // Nothing is unfinished, but CI may not have registered all that it will run.
-    CiSettling { until: Timestamp },
+    CiNotYetQuiet { until: Timestamp },
 }
 
 impl CiWait {
     pub fn ends_at(&self) -> Option<Timestamp> {
-        if let Self::CiRunning { deadline: at, .. } | Self::CiSettling { until: at } = self { Some(*at) } else { None }
+        if let Self::CiRunning { deadline: at, .. } | Self::CiNotYetQuiet { until: at } = self {
+            Some(*at)
+        } else {
+            None
+        }
     }
 
     /// What there is to wait for in these checks. None means green.
@@ -74,7 +78,7 @@ impl CiWait {
         // A CI service can report any time it likes, and one in the future must not put the round off.
         let changes = counted().filter_map(|check| check.changed_at).filter(|at| *at <= now + settings.ci_quiet);
         let until = changes.fold(since, Timestamp::max) + settings.ci_quiet;
-        (now < until).then_some(Self::CiSettling { until })
+        (now < until).then_some(Self::CiNotYetQuiet { until })
     }
 }
 

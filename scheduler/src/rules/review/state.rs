@@ -215,7 +215,7 @@ impl Review {
 
     /// The review will have moved on in a moment, so its state is not worth a write to the forge.
     pub fn is_in_transit(&self, shared: &Shared, now: Timestamp) -> bool {
-        let is_quiet_soon = matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiSettling { .. }))));
+        let is_quiet_soon = matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiNotYetQuiet { .. }))));
         (is_quiet_soon || self.plan_due(&shared.settings).is_some_and(|due| due <= now))
             && self.reads.problem().is_none()
     }
