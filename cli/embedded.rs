@@ -106,7 +106,8 @@ impl Embedded {
         Ok(Arc::new(if lock.is_some() || path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? }))
     }
 
-    /// Asks a writer that has the reviews which `load` picks and starts nothing. With the lock, it stores what changes.
+    /// Asks a writer that has the reviews which `load` picks and starts nothing. With the lock, what has changed is
+    /// stored if the answer is no error, so a refused move leaves no trace.
     async fn ask<T>(
         &self,
         lock: Option<&LockedDir>,
@@ -117,8 +118,15 @@ impl Embedded {
         let scope = Scope::Passive { reviews: load(&*store).await?, has_lock: lock.is_some() };
         let (writer, handle) =
             Writer::load(self.planner.clone(), store, SchedulerLink::detached(), scope, None).await?;
+        let ask_and_save = async {
+            let answer = ask(handle.clone()).await?;
+            if lock.is_some() {
+                handle.save().await?;
+            }
+            Ok(answer)
+        };
         tokio::select! {
-            answer = ask(handle) => Ok(answer?),
+            answer = ask_and_save => answer,
             Err(failure) = writer.run(CancellationToken::new()) => Err(failure),
         }
     }

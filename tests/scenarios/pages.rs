@@ -79,6 +79,14 @@ fn override_holds_only_for_the_head_that_was_shown() {
 }
 
 #[test]
+fn quote_at_the_largest_line_number_is_shown() {
+    let world = World::new(Mode::Serve);
+    world.model.script(|job| job.finds("a.txt", u32::MAX, "nowhere\nat all", "odd"));
+    let review = format!("/reviews/{}", world.review(1)["id"].as_str().unwrap());
+    Visit::signed_in(&world, "viewer").get(&review).says(200, &["4294967296"]);
+}
+
+#[test]
 fn page_reads_no_repository_and_dates_every_pass() {
     let world = World::new(brake1_testing::Setup { lease: "10m", ..Mode::Serve.into() });
     let review = format!("/reviews/{}", world.review(0)["id"].as_str().unwrap());

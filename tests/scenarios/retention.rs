@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, time::Duration};
 
 use brake1_common::git::{CacheBound, Mirrors};
-use brake1_testing::{Mode, Repo, World, wait_until};
+use brake1_testing::{Mode, Reply, Repo, Setup, World, wait_until};
 use serde_json::json;
 
 on_servers!(closed_review_is_forgotten_in_time_and_its_totals_are_not);
@@ -25,6 +25,25 @@ fn closed_review_is_forgotten_in_time_and_its_totals_are_not(mode: Mode) {
     wait_until("only the open review is left", || listed(&world) == 1);
     world.run(&["status", "--review", &id]).fails_with(&["there is no review"]);
     assert_eq!(world.run(&["report"]).json(0), report);
+}
+
+#[test]
+fn forgetting_a_review_does_not_buy_the_recurrence_check_that_it_still_owed() {
+    let mut world = World::new(Setup { retry_delay: "1h", ..Mode::Serve.into() });
+    world
+        .model
+        .script(|job| if job.is_recurrence { Reply::stop("crash") } else { job.finds("a.txt", 1, "one", "odd") });
+    let id = world.review(1)["id"].as_str().unwrap().to_owned();
+    world.run(&["reject", "F1", "--reason", "by design"]).exits(0);
+    world.status_when("the check has failed", |status| status["jobs"][6]["stop"].is_object());
+    world.repo.git(&["switch", "--quiet", "main"]);
+    world.repo.git(&["branch", "--quiet", "-D", "feature"]);
+    world.run(&["status", "--review", &id]).exits(3);
+
+    (world.setup.scheduler, world.setup.retry_delay) = ("retention_days = 0\n".into(), "1ms");
+    world.restart_scheduler();
+    wait_until("only its summary is left", || records_of(&world, &id).keys().all(|key| key.starts_with("summaries")));
+    assert_eq!(world.model.jobs().len(), 7);
 }
 
 /// The records of a `serve` whose keys start with this id, each with its row's number.

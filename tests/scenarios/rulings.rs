@@ -139,6 +139,30 @@ fn override_passes_one_baseline(mode: Mode) {
 }
 
 #[test]
+fn refused_move_leaves_no_trace_when_embedded() {
+    let world = with_two_findings(Mode::Embedded, "");
+    world.run(&["override", "--as-human", "--reason", "urgent"]).exits(0);
+    world.repo.push("a.txt", "work in progress\n");
+    world.run(&["accept", "F9"]).fails_with(&["F9"]);
+    world.repo.git(&["reset", "--quiet", "--hard", "HEAD~"]);
+    world.run(&["status"]).exits(0);
+}
+
+#[test]
+fn move_that_cannot_be_stored_when_embedded_tells_the_cause() {
+    let world = with_two_findings(Mode::Embedded, "");
+    let database = rusqlite::Connection::open(world.repo.dir.join(".git/brake1/brake1.db")).unwrap();
+    let trigger = "CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT RAISE(ABORT, 'no room'); END";
+    database.execute_batch(trigger).unwrap();
+    let failed = world.run(&["accept", "F1"]).json(2);
+    assert_eq!(
+        failed["error"].as_str().unwrap().split(": ").take(2).collect::<Vec<_>>(),
+        ["the database failed", "no room"]
+    );
+    assert!(!failed.to_string().contains("keeps trying"));
+}
+
+#[test]
 fn ruling_starts_nothing_when_embedded() {
     let world = with_two_findings(Mode::Embedded, "");
     let status = world.run(&["reject", "F1 F2", "--reason", "by design"]).json(0);

@@ -18,8 +18,13 @@ const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format
 /// The samples' statuses are those of this time, 2027-01-02 23:00 UTC.
 const NOW: Timestamp = Timestamp::constant(1_798_930_800, 0);
 
+/// Sentences that have been reworded since the samples were taken.
+const REWORDED: [(&str, &str); 2] =
+    [("the draft has not changed", "the branch has not changed"), ("so this draft was", "so this commit was")];
+
 fn lines_of(sample: &str) -> Vec<Value> {
     let text = fs::read_to_string(Path::new(SAMPLES).join(sample)).unwrap();
+    let text = REWORDED.iter().fold(text, |text, (then, now)| text.replace(then, now));
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

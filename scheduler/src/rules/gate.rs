@@ -46,7 +46,7 @@ pub struct Stored {
 pub enum Command {
     /// Opens a review, or continues it.
     Open(Box<Opening>),
-    /// Takes in a review that had left memory.
+    /// Takes in a review that had left memory. It stays at rest until another command changes it.
     Restore(Box<Review>),
     /// Drops a review from memory if it is at rest. It must have been stored.
     Release(ReviewId),
@@ -96,6 +96,7 @@ pub struct Listed {
 }
 
 /// The reviews, outages and accounts are to be stored first, and the actions taken only then.
+#[derive(Default)]
 pub struct Changes {
     pub reviews: BTreeSet<ReviewId>,
     pub pools: BTreeSet<PoolName>,
@@ -103,6 +104,15 @@ pub struct Changes {
     /// These reviews are as they were, but wait for another reason or until another time.
     pub reworded: BTreeSet<ReviewId>,
     pub actions: Vec<Action>,
+}
+
+impl Changes {
+    /// Adds what the other changes would have stored.
+    pub fn include(&mut self, other: &Self) {
+        self.reviews.extend(other.reviews.iter().cloned());
+        self.pools.extend(other.pools.iter().cloned());
+        self.accounts.extend(other.accounts.iter().cloned());
+    }
 }
 
 impl Command {
@@ -125,8 +135,8 @@ impl Gate {
         let shared = Shared { settings, pools, budgets, now, is_passive, changed, actions };
         let mut gate = Self { reviews: Default::default(), shared, heads, timers, reworded };
         let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review)).collect();
-        for id in ids {
-            gate.with(&id, |review, shared| review.yield_if_overdrawn(shared));
+        for step in [Review::wake, Review::yield_if_overdrawn] {
+            ids.iter().for_each(|id| _ = gate.with(id, step));
         }
         gate
     }
@@ -271,9 +281,8 @@ impl Gate {
         self.change(&id, |review| review.request(subject, &position, trial)).ok();
     }
 
-    fn insert(&mut self, mut review: Review) -> ReviewId {
+    fn insert(&mut self, review: Review) -> ReviewId {
         let id = review.id().clone();
-        review.wake(&mut self.shared);
         self.reviews.insert(id.clone(), Box::new(Tracked { review, head: None, timer: None }));
         self.index_head(&id);
         id

@@ -4,9 +4,15 @@
 //! its form, by `rename`, `default` or a conversion of its own, or change together with the format and its migration.
 //! A field that is none, empty or false is left out, to keep the store small. An `alias` is a name in format 1.
 
-use std::{convert::identity, sync::Arc};
+use std::{convert::identity, sync::Arc, time::Duration};
 
-use brake1_common::{answer::*, ids::*, instrument::*, usage::*, wire::Claim};
+use brake1_common::{
+    answer::{self, Cause, Found},
+    ids::*,
+    instrument::{self, Baseline, Decision},
+    usage::*,
+    wire::Claim,
+};
 use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -15,7 +21,7 @@ use crate::{
     rules::{
         money, pools,
         reads::{self, Confidence, Skip},
-        review::{self, EscalationCause, MoveKind, Outcome, RecordedMove},
+        review::{self, EscalationCause, MoveKind, Outcome},
     },
 };
 
@@ -63,11 +69,12 @@ macro_rules! structs {
 }
 
 macro_rules! enums {
-    ($module:ident: $($name:ident {$(
+    ($module:ident: $($(#[$tag:meta])? $name:ident {$(
         $(#[$attribute:meta])* $variant:ident $(($only:ident: $inner:ty))? $({ $($field:ident: $type:ty),* })?
     ),*})*) => {$(
         #[derive(Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        $(#[$tag])?
         pub enum $name { $($(#[$attribute])* $variant $(($inner))? $({ $($field: $type),* })?),* }
 
         record!($name => $module::$name,
@@ -85,11 +92,24 @@ macro_rules! enums {
 record!(Vec<R> => Vec<R::Value> where R, |all| all.iter().map(R::of).collect(), |all| all.into_iter().map(R::value).collect());
 record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |one| one.map(R::value));
 
-// The JSON of these is fixed already, by the messages or by the API.
+// These are plain values, whose JSON is fixed already by the messages or by the API.
 as_they_are! {
     bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName AxisId FindingId JobId Money Usage
-    Price Baseline Claim Stop Cause AxisAnswer Raised Finding Ruling Role Window Confidence Skip EscalationCause
-    MoveKind Outcome RecordedMove
+    Price Baseline Claim Cause Found Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
+}
+
+structs! { answer:
+    AxisAnswer { id: String, basis: String, findings: Vec<Raised> }
+    Raised { path: String, line: u32, last_line: u32, quote: String, reason: String, found: Found }
+    Stop { cause: Cause, message: String, retry_after: Option<Duration> }
+}
+
+structs! { instrument:
+    Finding {
+        id: FindingId, round: u32, axis: String, path: String, line: u32, quote: String, reasons: Vec<String>,
+        raised_by: usize, verified: bool, removed: bool, repeats: Option<FindingId>, ruling: Option<Ruling>
+    }
+    Ruling { decision: Decision, reason: Option<String>, by: String }
 }
 
 structs! { reads:
@@ -149,9 +169,19 @@ structs! { review:
     }
     Merged { axis: String, raised: Vec<Raised>, raised_by: usize }
     Ruled { ruling: Ruling, role: Role, after_round: usize, #[serde(alias = "draft")] contents: Contents }
+    RecordedMove {
+        #[serde(flatten)] made: Move, by: String, role: Role, time: Timestamp, #[serde(flatten)] baseline: Baseline
+    }
 }
 
 enums! { review:
+    #[serde(tag = "move")]
+    Move {
+        Accept { findings: Vec<FindingId>, reason: Option<String> }, AcceptAll { reason: Option<String> },
+        Reject { findings: Vec<FindingId>, reason: String }, Retry { reason: Option<String> },
+        Distinct { findings: Vec<FindingId>, reason: Option<String> }, Escaped { reason: String },
+        Approve { reason: Option<String>, at: Option<String> }, Override { reason: String, at: Option<String> }
+    }
     Standing { Passed(pass: Pass), Skipped(skip: Skip), AwaitingApproval(of: RefusedApply), Unready(why: Unready) }
     Pass { Clean { round: u32 }, CapSpent, Override }
     Unready { Unapproved, #[serde(untagged)] Ci(wait: CiWait) }

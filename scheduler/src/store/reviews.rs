@@ -19,7 +19,7 @@ use super::{
 };
 use crate::rules::{
     money::day_of,
-    review::{Findings, History, Jobs, RecordedMove, Review},
+    review::{Findings, History, Jobs, Review},
 };
 
 /// The lists of a review's history, by the names that they have in its keys.
@@ -41,7 +41,7 @@ type Whole = (
     Vec<records::Round>,
     Vec<records::Job>,
     Vec<records::KeptFinding>,
-    Vec<RecordedMove>,
+    Vec<records::RecordedMove>,
 );
 
 /// Enough of a closed review to choose it without reading it.
@@ -116,7 +116,7 @@ impl Written {
                     2 => Write::put(table, key, &records::Round::of(&rounds[index])),
                     3 => Write::put(table, key, &records::Job::of(&jobs[index])),
                     4 => Write::put(table, key, &records::KeptFinding::of(&findings[index])),
-                    _ => Write::put(table, key, &moves[index]),
+                    _ => Write::put(table, key, &records::RecordedMove::of(&moves[index])),
                 });
             }
         }
@@ -150,7 +150,7 @@ impl Written {
 
 impl StoredReview {
     fn new((saved, terms, intent, rounds, jobs, findings, moves): Whole, is_missing: bool) -> Self {
-        let (jobs, findings) = (Jobs(jobs.value()), Findings(findings.value()));
+        let (jobs, findings, moves) = (Jobs(jobs.value()), Findings(findings.value()), moves.value());
         let history =
             History { terms: terms.value(), intent: intent.value(), rounds: rounds.value(), jobs, findings, moves };
         let review = Review::restore(&saved.value(), history);

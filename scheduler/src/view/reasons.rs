@@ -27,7 +27,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::NeedsAuthor(Owed::Rulings(unruled)) if unruled.len() == 1 => "1 finding needs a ruling".into(),
         State::NeedsAuthor(Owed::Rulings(unruled)) => format!("{} findings need a ruling", unruled.len()),
         State::NeedsAuthor(Owed::Fix(accepted)) => {
-            format!("commit a fix for what was accepted ({}); the draft has not changed", ids(accepted))
+            format!("commit a fix for what was accepted ({}); the branch has not changed", ids(accepted))
         }
         State::WaitingApproval(Approval::Head) => "its author has no write access, so this head needs approval".into(),
         State::WaitingApproval(Approval::Apply(refused)) => refused_apply(refused),
@@ -95,7 +95,7 @@ fn activity(review: &Review, activity: &Activity) -> String {
 fn pass(History { moves, findings, .. }: &History, pass: Pass) -> String {
     let reason = match pass {
         Pass::Clean { round } => format!("round {round} came back clean"),
-        Pass::CapSpent => "the round cap is spent, so this draft was not re-verified".into(),
+        Pass::CapSpent => "the round cap is spent, so this commit was not re-verified".into(),
         Pass::Override => {
             let last = moves.iter().rfind(|recorded| recorded.made.kind() == MoveKind::Override);
             let said = last.map(|last| format!(" by {}: {}", last.by, last.made.reason().unwrap_or_default()));

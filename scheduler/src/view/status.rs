@@ -27,6 +27,8 @@ pub struct Status {
     pub reason: String,
     pub next: Option<String>,
     /// Every move that is open, with those that the review waits for first.
+    #[serde(default)]
+    #[schema(required)]
     pub choices: Vec<Choice>,
     pub resume_at: Option<Timestamp>,
     pub repo: String,

@@ -55,6 +55,7 @@ pub(super) struct Committer {
     pub health: watch::Sender<Health>,
     /// How many batches have been stored.
     pub committed: watch::Sender<u64>,
+    pub is_passive: bool,
 }
 
 impl Committer {
@@ -91,7 +92,9 @@ impl Committer {
             }
             if self.health.borrow().store_failure.is_none() {
                 tracing::warn!("{error:#}; nothing moves until it can be stored");
-                self.health.send_modify(|health| health.store_failure = Some(format!("{error:#}")));
+                // A command with a passive writer ends as soon as it hears of the failure.
+                let outlook = if self.is_passive { "" } else { "; the scheduler keeps trying" };
+                self.health.send_modify(|health| health.store_failure = Some(format!("{error:#}{outlook}")));
             }
             tokio::time::sleep(STORE_RETRY_DELAY).await;
         }

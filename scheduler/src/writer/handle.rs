@@ -61,7 +61,7 @@ pub struct Handle {
     pub(super) changed_pulls: watch::Sender<ChangedPulls>,
 }
 
-fn unavailable(error: anyhow::Error) -> Error {
+pub(super) fn unavailable(error: anyhow::Error) -> Error {
     Error::Unavailable(format!("{error:#}"))
 }
 
@@ -102,8 +102,10 @@ impl Listing {
 impl Handle {
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
-        let opening = self.planner.find(&self.name(wanted).await?).await.map_err(Error::Invalid)?;
-        self.refresh(opening.subject.review_id(), Command::Open(Box::new(opening)), None).await
+        let named = self.name(wanted).await?;
+        let opening = self.planner.find(&named).await.map_err(Error::Invalid)?;
+        let open = async |opening| self.refresh(named.subject.review_id(), Command::Open(opening), None).await;
+        if named.existing.is_some() { open(Box::new(opening)).await } else { self.open_as_heir(opening, open).await }
     }
 
     /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
@@ -118,6 +120,11 @@ impl Handle {
     pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
         self.apply(Command::Order(pool, order, actor)).await?;
         self.overview().await
+    }
+
+    /// Has a passive writer store all that has changed. The caller must have the store's lock.
+    pub async fn save(&self) -> Result<(), Error> {
+        self.ask(|answer| Request { reviews: Vec::new(), kind: RequestKind::Save(answer) }).await
     }
 
     /// Reads the head of every review in memory. One that cannot be read says so in its status.
@@ -233,8 +240,7 @@ impl Handle {
     }
 
     fn store_works(&self) -> Result<(), Error> {
-        let failure = self.health.borrow().store_failure.clone();
-        failure.map_or(Ok(()), |failure| Err(Error::Unavailable(format!("{failure}; the scheduler keeps trying"))))
+        self.health.borrow().store_failure.clone().map_or(Ok(()), |failure| Err(Error::Unavailable(failure)))
     }
 
     /// The ids of the reviews in memory, sorted.
@@ -291,7 +297,8 @@ impl Handle {
             answered.await.ok()
         };
         let mut health = self.health.clone();
-        let store_fails = async { health.wait_for(|health| health.store_failure.is_some()).await.map(drop) };
+        let store_fails =
+            async { health.wait_for(|health| health.store_failure.is_some()).await.ok()?.store_failure.clone() };
         tokio::select! {
             biased;
             result = tokio::time::timeout(DEADLINE, exchange) => match result {
@@ -299,7 +306,7 @@ impl Handle {
                 Ok(None) => Err(Error::Unavailable("the scheduler is shutting down".into())),
                 Err(_) => Err(Error::Unavailable("the scheduler did not answer in 5 minutes".into())),
             },
-            Ok(()) = store_fails => Err(Error::Unavailable("the scheduler's store is failing; it keeps trying".into())),
+            Some(failure) = store_fails => Err(Error::Unavailable(failure)),
         }
     }
 }

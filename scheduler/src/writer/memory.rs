@@ -62,12 +62,10 @@ impl Memory {
     }
 
     /// The writes that delete the review. A batch puts before it deletes, so it cannot do both to one review.
-    pub fn forget(&mut self, id: &ReviewId, batch: u64) -> Vec<Write> {
-        let Some((written, last_batch)) = self.written.get_mut(id).filter(|(_, last)| *last < batch) else {
-            return Vec::new();
-        };
+    pub fn forget(&mut self, id: &ReviewId, batch: u64) -> Option<Vec<Write>> {
+        let (written, last_batch) = self.written.get_mut(id).filter(|(_, last)| *last < batch)?;
         *last_batch = batch;
-        written.forget(id)
+        Some(written.forget(id))
     }
 
     pub fn release(&mut self, gate: &mut Gate, committed: u64, now: Timestamp) {
@@ -83,7 +81,8 @@ impl Memory {
     }
 
     pub fn restore(&mut self, gate: &mut Gate, recall: Recall, now: Timestamp) -> Recalled {
-        let restore = |(id, found): (_, Option<Result<_, String>>)| {
+        let restore = |(id, found): (ReviewId, Option<Result<_, String>>)| {
+            self.resting.extend(found.is_some().then(|| id.clone()));
             let restored = found.map(|found| Ok(gate.apply(Command::Restore(Box::new(self.take_in(found?))), now)));
             (id, restored.and_then(Result::err))
         };

@@ -8,6 +8,7 @@ mod memory;
 mod notifier;
 mod requests;
 mod retention;
+mod succession;
 
 use std::sync::Arc;
 
@@ -57,7 +58,7 @@ pub enum Scope {
     Server,
     /// It has the review that a command has asked for, with the worker in this process.
     Review(Box<Opening>),
-    /// It has these reviews, and starts no job. Without the store's lock it stores nothing either.
+    /// It has these reviews, and starts no job. It stores nothing until `Handle::save`.
     Passive { reviews: Vec<StoredReview>, has_lock: bool },
 }
 
@@ -82,7 +83,8 @@ pub struct Writer {
     requests: mpsc::Receiver<Request>,
     health: watch::Sender<Health>,
     notifier: Option<Arc<Notifier>>,
-    may_store: bool,
+    /// A passive writer collects its changes here.
+    unsaved: Changes,
     read_permits: Arc<Semaphore>,
     repository_permits: foldhash::HashMap<String, Arc<Semaphore>>,
     reads: JoinSet<Command>,
@@ -103,16 +105,14 @@ impl Writer {
     ) -> anyhow::Result<(Self, Handle)> {
         use Command::{AssumePoolsMended, InterruptRunningJobs, Open};
         let is_passive = matches!(scope, Scope::Passive { .. });
-        let (reviews, first_commands, may_store) = match scope {
-            Scope::Fleet => (store.open_reviews().await?, vec![AssumePoolsMended], true),
-            Scope::Server => (store.open_reviews().await?, vec![AssumePoolsMended, InterruptRunningJobs], true),
+        let (reviews, first_commands) = match scope {
+            Scope::Fleet => (store.open_reviews().await?, vec![AssumePoolsMended]),
+            Scope::Server => (store.open_reviews().await?, vec![AssumePoolsMended, InterruptRunningJobs]),
             Scope::Review(opening) => {
                 let review = store.review(&opening.subject.review_id()).await?;
-                (Vec::from_iter(review), vec![AssumePoolsMended, InterruptRunningJobs, Open(opening)], true)
+                (Vec::from_iter(review), vec![AssumePoolsMended, InterruptRunningJobs, Open(opening)])
             }
-            Scope::Passive { reviews, has_lock } => {
-                (reviews, Vec::from_iter(has_lock.then_some(InterruptRunningJobs)), has_lock)
-            }
+            Scope::Passive { reviews, has_lock } => (reviews, Vec::from_iter(has_lock.then_some(InterruptRunningJobs))),
         };
         let (now, mut memory) = (Timestamp::now(), Memory::default());
         let stored = store.around(reviews.into_iter().map(|review| memory.take_in(review)).collect(), now).await?;
@@ -120,7 +120,7 @@ impl Writer {
         counters::start(planner.settings());
 
         let ((to_requests, requests), health) = (mpsc::channel(BATCH), watch::Sender::default());
-        let (changed_pulls, repository_permits, reads, waiting, counters, batch) = Default::default();
+        let (changed_pulls, unsaved, repository_permits, reads, waiting, counters, batch) = Default::default();
         let handle = Handle {
             requests: to_requests,
             health: health.subscribe(),
@@ -136,7 +136,7 @@ impl Writer {
             requests,
             health,
             notifier,
-            may_store,
+            unsaved,
             read_permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
             repository_permits,
             reads,
@@ -159,7 +159,8 @@ impl Writer {
     pub async fn run(mut self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let ((to_commit, batches), (committed, count)) = (mpsc::channel(1), watch::channel(0));
         let (Handle { store, planner, .. }, outbox) = (self.handle.clone(), self.link.outbox.clone());
-        let committer = Committer { store, planner, outbox, health: self.health.clone(), committed };
+        let (health, is_passive) = (self.health.clone(), self.gate.shared().is_passive);
+        let committer = Committer { store, planner, outbox, health, committed, is_passive };
         tokio::select! {
             ended = AbortOnDropHandle::new(tokio::spawn(committer.run(batches))) => ended?,
             Err(failure) = self.serve(to_commit, count) => Err(failure),
@@ -228,7 +229,13 @@ impl Writer {
     fn finish_batch(&mut self, number: u64, committed: u64, now: Timestamp) {
         self.waiting.make_moves(&mut self.gate, &mut self.batch, now);
         let mut changes = self.gate.poll(now);
-        if self.may_store {
+        if self.gate.shared().is_passive {
+            self.unsaved.include(&changes);
+            if std::mem::take(&mut self.waiting.must_save) {
+                let unsaved = std::mem::take(&mut self.unsaved);
+                self.store(&unsaved, number, now);
+            }
+        } else {
             self.store(&changes, number, now);
         }
         changes.actions.drain(..).for_each(|action| self.act(action));
@@ -238,18 +245,14 @@ impl Writer {
 
     fn store(&mut self, changes: &Changes, number: u64, now: Timestamp) {
         self.batch.writes.extend(Write::shared(self.gate.shared(), changes));
-        let pull = |id: &ReviewId| self.gate.review(id).is_some_and(|review| review.subject().pull.is_some());
-        let mut changed = Vec::new();
         for review in changes.reviews.iter().filter_map(|id| self.gate.review(id)) {
-            let writes = self.memory.store(review, number, now);
-            // Posting about a closed review recalls it, which must not count as a change of it.
-            changed.extend(Some(review.id()).filter(|id| pull(id) && !(review.is_at_rest() && writes.is_empty())));
-            self.batch.writes.extend(writes);
+            self.batch.writes.extend(self.memory.store(review, number, now));
         }
         self.waiting.forget(&self.gate, &mut self.memory, number, &mut self.batch);
+        let is_pull = |id: &&ReviewId| self.gate.review(id).is_some_and(|review| review.subject().pull.is_some());
         self.handle.changed_pulls.send_if_modified(|pulls| {
-            pulls.changed.extend(changed.into_iter().cloned());
-            pulls.reworded.extend(changes.reworded.iter().filter(|id| pull(id)).cloned());
+            pulls.changed.extend(changes.reviews.iter().filter(is_pull).cloned());
+            pulls.reworded.extend(changes.reworded.iter().filter(is_pull).cloned());
             !pulls.is_empty()
         });
     }

@@ -45,11 +45,9 @@ pub(super) enum RequestKind {
     /// Applies a command that has the review read, waits for that read, and then applies the move if there is one.
     Refresh(Command, Box<Refresh>),
     Watch(Watch),
-    // Deletes those of the request's reviews that are at rest, and have not been active since `before`.
-    Forget {
-        before: Timestamp,
-        answer: Answer<()>,
-    },
+    /// Deletes those of the request's reviews that are at rest and have not been active since then, and counts them.
+    Forget(Timestamp, Answer<usize>),
+    Save(Answer<()>),
 }
 
 pub(super) struct Refresh {
@@ -73,7 +71,8 @@ pub(super) struct Waiting {
     for_status: Vec<(ReviewId, Answer<Status>)>,
     /// A watch is marked until it has been compared with the review once.
     for_change: Vec<(bool, Watch)>,
-    to_forget: Vec<(ReviewId, Timestamp)>,
+    to_forget: Vec<(Vec<ReviewId>, Timestamp, Answer<usize>)>,
+    pub must_save: bool,
 }
 
 impl Waiting {
@@ -97,9 +96,14 @@ impl Waiting {
                 Ok(()) => self.for_change.push((true, watch)),
                 Err(error) => batch.answer(watch.answer, Err(error)),
             },
-            // A review that cannot be read is left as it is, and does not keep the others from being forgotten.
-            RequestKind::Forget { before, answer } => {
-                self.to_forget.extend(request.reviews.into_iter().map(|id| (id, before)));
+            RequestKind::Forget(before, answer) => {
+                for why in request.reviews.iter().filter_map(|id| recalled.get(id)?.as_ref()) {
+                    tracing::warn!("keeping an old review, since it cannot be read: {why}");
+                }
+                self.to_forget.push((request.reviews, before, answer));
+            }
+            RequestKind::Save(answer) => {
+                self.must_save = true;
                 batch.answer(answer, Ok(()));
             }
         }
@@ -125,10 +129,11 @@ impl Waiting {
     }
 
     pub fn forget(&mut self, gate: &Gate, memory: &mut Memory, number: u64, batch: &mut Batch) {
-        for (id, before) in self.to_forget.drain(..) {
-            if gate.review(&id).is_some_and(|review| review.is_at_rest() && review.active_at() < before) {
-                batch.writes.extend(memory.forget(&id, number));
-            }
+        for (mut ids, before, answer) in self.to_forget.drain(..) {
+            ids.retain(|id| gate.review(id).is_some_and(|review| review.is_at_rest() && review.active_at() < before));
+            let deletions: Vec<_> = ids.iter().filter_map(|id| memory.forget(id, number)).collect();
+            batch.answer(answer, Ok(deletions.len()));
+            batch.writes.extend(deletions.into_iter().flatten());
         }
     }
 

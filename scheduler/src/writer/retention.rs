@@ -30,11 +30,13 @@ pub async fn forget_after(handle: Handle, retention: Duration) -> anyhow::Result
 async fn forget(handle: &Handle, before: Timestamp) -> anyhow::Result<()> {
     let if_old = |id: String, closing: Closing| id.parse().ok().filter(|_| closing.at < before);
     let old = handle.store.select(Table::Closings, if_old).await?;
+    let mut forgotten = 0;
     for ids in old.chunks(REVIEWS_AT_ONCE) {
-        handle.ask(|answer| Request { reviews: ids.to_vec(), kind: RequestKind::Forget { before, answer } }).await?;
+        forgotten +=
+            handle.ask(|answer| Request { reviews: ids.to_vec(), kind: RequestKind::Forget(before, answer) }).await?;
     }
-    if !old.is_empty() {
-        tracing::info!("forgot {} that closed before {before:.0}", count(old.len(), "review"));
+    if forgotten > 0 {
+        tracing::info!("forgot {} that closed before {before:.0}", count(forgotten, "review"));
     }
     // A note that is missing only costs a request to GitHub.
     let if_old = |key: String, note: Value| {

@@ -104,6 +104,17 @@ fn new_pull_request_from_an_unmerged_branch_inherits_its_findings_and_spend() {
 }
 
 #[test]
+fn new_pull_request_inherits_also_when_a_command_finds_it_before_its_webhook() {
+    let hub = with_a_finding(hub());
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    hub.hold_webhooks();
+    hub.world.model.script(|job| job.clean());
+    hub.world.repo.push("a.txt", "a fresh start\n");
+    hub.open(|_| {});
+    assert_eq!(hub.world.run(&["review", "acme/app#2"]).json(1)["pending"], json!(["F1"]));
+}
+
+#[test]
 fn shared_head_succeeds_only_when_all_have_passed() {
     let hub = hub();
     hub.open(|_| {});

@@ -11,7 +11,7 @@ use brake1_scheduler::{
     rules::{
         Command, Listed, Opening,
         reads::{Bookmark, Position, Problem, Pull, PullId, Read, Seen, Subject, Trial, Wants},
-        review::{Actor, Move, News, Reading},
+        review::{Actor, Choice, Move, MoveKind, News, Reading},
     },
     view::{JobPhase, Phase, Status},
 };
@@ -159,15 +159,20 @@ impl Fleet {
             return self.after(SECOND * 30, Event::Attend(pull));
         };
         self.oracle.attended.remove(&status.id);
-        let (findings, rejects) = (status.pending.clone(), self.rng.bool());
-        let (made, role) = match status.state {
-            Phase::Escalated if findings.is_empty() => (Move::Retry { reason: None }, Role::Human),
-            Phase::Escalated if status.escalation.is_some_and(|cause| cause.takes_retry()) => {
-                (Move::Retry { reason: None }, Role::Human)
+        let rejects = self.rng.bool();
+        let (made, role) = match (status.state, status.asked().next().cloned()) {
+            (Phase::Escalated, Some(Choice { kind: MoveKind::Retry, role, .. })) => {
+                (Move::Retry { reason: None }, role)
             }
-            Phase::Escalated => (Move::Reject { findings, reason: "settled".into() }, Role::Human),
-            Phase::NeedsAuthor if rejects => (Move::Reject { findings, reason: "no".into() }, Role::Author),
-            Phase::NeedsAuthor => (Move::Accept { findings, reason: None }, Role::Author),
+            (Phase::NeedsAuthor, _) if !rejects => {
+                (Move::Accept { findings: status.pending.clone(), reason: None }, Role::Author)
+            }
+            (Phase::Escalated, Some(Choice { findings, role, .. })) => {
+                (Move::Reject { findings, reason: "no".into() }, role)
+            }
+            (Phase::NeedsAuthor, _) => {
+                (Move::Reject { findings: status.pending.clone(), reason: "no".into() }, Role::Author)
+            }
             _ => return,
         };
         if status.state == Phase::NeedsAuthor && !rejects {

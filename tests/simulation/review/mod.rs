@@ -72,8 +72,9 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     });
     result.unwrap();
     // A run that never gets to these would check nothing.
-    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, inherited escalation, \
-                   inherited finding, overdue CI, override, passed fork, repeat, superseded round, withdrawn pass";
+    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, held rejection, \
+                   inherited escalation, inherited finding, overdue CI, override, passed fork, repeat, \
+                   superseded round, withdrawn pass";
     assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use brake1_common::{
     ids::{JobId, ReviewId, Sha},
+    instrument::Decision,
     wire::{Claim, Grant, Task},
 };
 use brake1_scheduler::{
@@ -11,7 +12,7 @@ use brake1_scheduler::{
     rules::{
         money::Account,
         reads::Seen,
-        review::{CiState, EscalationCause, MoveKind, Outcome, Reading, RecordedMove},
+        review::{CiState, EscalationCause, Move, MoveKind, Outcome, Reading, RecordedMove},
     },
     view::{Phase, Status},
 };
@@ -31,6 +32,7 @@ struct Verdict {
 pub struct Planned {
     prompt: String,
     max_rounds: Option<usize>,
+    holds_on_rejections: bool,
     is_ci_green: bool,
 }
 
@@ -64,7 +66,8 @@ impl Planned {
     pub fn of(Reading { seen, news }: &Reading) -> Option<Self> {
         let Seen::Planned(plan) = seen else { return None };
         let is_ci_green = news.checks.as_ref().is_some_and(|checks| checks[0].state == CiState::Passed);
-        Some(Self { prompt: plan.instruments[0].1.prompt.clone(), max_rounds: plan.terms.max_rounds, is_ci_green })
+        let (max_rounds, holds_on_rejections) = (plan.terms.max_rounds, plan.terms.hold_on_rejections);
+        Some(Self { prompt: plan.instruments[0].1.prompt.clone(), max_rounds, holds_on_rejections, is_ci_green })
     }
 }
 
@@ -162,13 +165,15 @@ impl Oracle {
             self.check_pass(&status, planned.as_ref());
         }
         assert!(status.state != Phase::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
-        if last.is_some_and(|last| last.state == Phase::Escalated) && status.state != Phase::Escalated {
+        // A cause that comes earlier in their order can hide another, which has then not ended.
+        if last.and_then(|last| last.escalation).is_some_and(|was| status.escalation.is_none_or(|now| now > was)) {
             assert!(new_moves.iter().any(|recorded| recorded.role == Role::Human), "only a human ends an escalation");
         }
 
         let situations = [
             ("escalation", status.state == Phase::Escalated),
             ("failed CI", status.state == Phase::WaitingCi && status.resume_at.is_none()),
+            ("held rejection", status.escalation == Some(EscalationCause::StandingRejections)),
             ("overdue CI", status.escalation == Some(EscalationCause::CiOverdue)),
             ("passed fork", status.state == Phase::Passed && status.reverified && self.origin == Origin::Fork),
             ("repeat", status.findings.iter().any(|finding| finding.repeats.is_some())),
@@ -186,8 +191,9 @@ impl Oracle {
             assert_ne!(by, Commenter::Outsider, "an outsider's comment was obeyed");
             assert_eq!(*role == Role::Human, by == Commenter::Maintainer, "only a maintainer counts as a human");
             let could_see_it = self.heads[..heads].contains(&baseline.head);
-            assert!(could_see_it || !made.kind().is_on_head(), "a comment let through a head that was pushed after it");
-            self.seen.insert(if made.kind().is_on_head() { "comment on a head" } else { "comment" });
+            let is_on_head = matches!(made.kind(), MoveKind::Approve | MoveKind::Override);
+            assert!(could_see_it || !is_on_head, "a comment let through a head that was pushed after it");
+            self.seen.insert(if is_on_head { "comment on a head" } else { "comment" });
         }
         assert!(*role == Role::Human || made.kind() <= MoveKind::Reject, "an author made a human's move");
         match made.kind() {
@@ -209,8 +215,13 @@ impl Oracle {
             self.seen.insert("override");
             return;
         }
-        let Planned { prompt, max_rounds: cap, .. } =
+        let Planned { prompt, max_rounds: cap, holds_on_rejections, .. } =
             planned.expect("it passed with neither a last read nor an override");
+        for rejected in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
+            let covers = |made: &Move| made.kind() == MoveKind::Override || made.findings().contains(&rejected.id);
+            let has_seen_it = status.moves.iter().any(|one| one.role == Role::Human && covers(&one.made));
+            assert!(has_seen_it || !holds_on_rejections, "it passed over a rejection that no human has seen");
+        }
         if status.reverified {
             let is_clean = |round: u32| {
                 let asked_the_same = |verdict: &&Verdict| {

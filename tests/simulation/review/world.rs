@@ -241,8 +241,10 @@ impl World {
 
     fn restart(&mut self) {
         let (live, stored) = (self.status(), self.stored_status());
-        let history = |status: Status| serde_json::json!((status.rounds, status.findings, status.jobs, status.moves));
-        assert_eq!(history(stored), history(live), "the store has all of a review");
+        let lasting = |Status { rounds, findings, jobs, moves, head, escalation, pending, usage, .. }| {
+            serde_json::json!((rounds, findings, jobs, moves, head, escalation, pending, usage))
+        };
+        assert_eq!(lasting(stored), lasting(live), "the store has all of a review");
         self.gate = Gate::new(self.settings.clone(), self.store.load(self.now), self.now);
         (self.reads, self.reading) = Default::default();
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use brake1_common::ids::{Digest, Sha};
+use brake1_common::ids::Sha;
 use futures_util::{StreamExt as _, stream};
 use tokio::sync::{Notify, mpsc};
 
@@ -101,19 +101,11 @@ impl Intake {
             known => return Ok(known?),
         }
         let Some(position) = self.github.locate(&subject, None).await? else { return Ok(()) };
-
-        // The predecessor is the last pull request from the same branch, unless that was merged.
-        let source = position.pull.as_ref().map(|pull| pull.source.as_str()).unwrap_or_default();
-        let key = format!("source-{}-{}", repo.id, Digest::of([source]).short());
-        let mut predecessor = None;
-        if let Some(earlier) =
-            self.handle.store.record::<u64>(Table::Notes, &key).await?.filter(|earlier| *earlier != number)
-            && self.github.pull_request(repo, earlier).await?.merged_at.is_none()
-        {
-            predecessor = Some(self.github.subject_of(repo, earlier).review_id());
+        let opening = Opening { subject, position, trial: Trial::default(), predecessor: None };
+        match self.handle.open_as_heir(opening, |opening| self.handle.apply(Command::Open(opening))).await {
+            // Callers tell a rate limit by the type of GitHub's own error.
+            Err(Error::Invalid(error)) => Err(error),
+            opened => Ok(opened?),
         }
-        let opening = Opening { subject, position, trial: Trial::default(), predecessor };
-        self.handle.apply(Command::Open(Box::new(opening))).await?;
-        self.handle.store.commit(&[Write::put(Table::Notes, &key, &number)]).await
     }
 }

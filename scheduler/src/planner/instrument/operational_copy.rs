@@ -40,7 +40,7 @@ impl OperationalCopy {
         };
         let deviations = [
             deviation(&rules, "evaluators were given the target branch's rules"),
-            deviation(&skills, "evaluators read the draft directly"),
+            deviation(&skills, "evaluators read the changed file from the checkout"),
         ];
         let confidence = if rules.is_empty() { Confidence::Full } else { Confidence::Reduced };
         Self::Ready { context: base.clone(), deviations: deviations.into_iter().flatten().collect(), confidence }

@@ -14,7 +14,6 @@ use crate::config::Settings;
 
 /// A reading is good for this long when a job is claimed, so the slots of one round share it.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-const FIXED_COMMIT_INTERVAL: Duration = Duration::from_hours(1);
 const BRIEF_FAILURES: u32 = 9;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
@@ -73,19 +72,6 @@ pub enum Problem {
     Unplannable(String),
 }
 
-/// What can change under a review without an event, which decides how often it is read.
-#[derive(Clone, Copy)]
-pub enum Watch {
-    /// A push would make the open round's jobs a waste.
-    Round,
-    Branch,
-    /// A commit that is named by its SHA never moves, but its target does.
-    FixedCommit,
-    /// GitHub's sweep sees every change to a pull request itself, but not to its target's policy or its CI.
-    Policy,
-    Ci,
-}
-
 /// The reads of one review, counted from 1. None of this is stored.
 #[derive(Clone, Debug, Default)]
 pub struct Reads {
@@ -96,7 +82,6 @@ pub struct Reads {
     outdated: u64,
     awaited: u64,
     failures_in_a_row: u32,
-    /// CI that has failed tends to stay so for days, and is read ever more rarely.
     failed_ci_in_a_row: u32,
     problem: Option<Problem>,
     /// The read that is under way has kept claims waiting for too long.
@@ -125,7 +110,7 @@ impl Reads {
         self.is_slow |= !self.is_idle();
     }
 
-    pub fn note_ci(&mut self, has_failed: bool) {
+    pub fn count_failed_ci(&mut self, has_failed: bool) {
         self.failed_ci_in_a_row = if has_failed { self.failed_ci_in_a_row.saturating_add(1) } else { 0 };
     }
 
@@ -203,20 +188,18 @@ impl Reads {
         }
     }
 
+    /// CI that has failed tends to stay so for days, and is read ever more rarely.
+    pub fn ci_interval(&self, settings: &Settings) -> Duration {
+        settings.sweep * (1 << self.failed_ci_in_a_row.saturating_sub(1).min(4))
+    }
+
     pub fn scheduled(
         &self,
-        watch: Option<Watch>,
+        interval: Option<Duration>,
         plan_due: Option<Timestamp>,
         settings: &Settings,
     ) -> Option<Timestamp> {
-        let interval = watch.map(|watch| match watch {
-            Watch::Round => settings.watch_interval,
-            Watch::Branch => settings.lease,
-            Watch::FixedCommit => FIXED_COMMIT_INTERVAL,
-            Watch::Policy => settings.sweep,
-            Watch::Ci => settings.sweep * (1 << self.failed_ci_in_a_row.saturating_sub(1).min(4)),
-        });
-        let watched = interval.map(|interval| self.ended_at.map_or(Timestamp::MIN, |at| at + interval));
-        self.retry_at(settings).or([plan_due, watched, self.hinted_for].into_iter().flatten().min())
+        let polled = interval.map(|interval| self.ended_at.map_or(Timestamp::MIN, |at| at + interval));
+        self.retry_at(settings).or([plan_due, polled, self.hinted_for].into_iter().flatten().min())
     }
 }

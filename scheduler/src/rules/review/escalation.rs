@@ -10,6 +10,7 @@ use crate::config::BudgetName;
 /// Of several escalations at once, a review shows the first in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
 #[strum_discriminants(name(EscalationCause), serde(rename_all = "snake_case"), schema(as = Escalation))]
+#[strum_discriminants(doc = "Why a human was called in. Only a human ends an escalation.")]
 #[strum_discriminants(derive(PartialOrd, Ord, Hash, Serialize, Deserialize, strum::EnumIter, utoipa::ToSchema))]
 pub enum Escalation {
     // These findings repeat settled ones.
@@ -40,15 +41,13 @@ pub struct Escalated {
     pub was_distinct: bool,
 }
 
-impl EscalationCause {
-    pub fn takes_retry(self) -> bool {
-        !matches!(self, Self::Recurrence | Self::StandingRejections)
-    }
-}
-
 impl Escalation {
     pub fn cause(&self) -> EscalationCause {
         self.into()
+    }
+
+    fn takes_retry(&self) -> bool {
+        !matches!(self, Self::Recurrence(_) | Self::StandingRejections(_))
     }
 
     pub fn findings(&self) -> &[FindingId] {
@@ -82,13 +81,23 @@ impl Escalations {
         self.has(EscalationCause::ReviewCeiling) || self.has(EscalationCause::RoundTooDear)
     }
 
-    /// Replaces any escalation of the same cause. One over no findings is none.
-    pub fn raise(&mut self, escalation: Escalation) {
+    /// Replaces any escalation of the same cause.
+    pub(super) fn raise(&mut self, escalation: Escalation) {
         self.open.retain(|open| open.cause() != escalation.cause());
-        if escalation.cause().takes_retry() || !escalation.findings().is_empty() {
-            self.open.push(escalation);
-            self.open.sort_by_key(Escalation::cause);
-        }
+        self.open.push(escalation);
+        self.open.sort_by_key(Escalation::cause);
+    }
+
+    pub(super) fn take_retry(&self) -> bool {
+        self.open.iter().any(Escalation::takes_retry)
+    }
+
+    pub(super) fn end_by_retry(&mut self) {
+        self.open.retain(|open| !open.takes_retry());
+    }
+
+    pub(super) fn end_by_override(&mut self) {
+        self.open.clear();
     }
 
     /// A human has decided on this finding. An escalation over findings ends with its last one.

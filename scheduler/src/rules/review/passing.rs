@@ -1,4 +1,4 @@
-//! Every way in which a review can pass, and what is remembered of a pass.
+//! When a review has earned a pass, and what is remembered of a pass.
 
 use brake1_common::{ids::Sha, instrument::Decision};
 use jiff::Timestamp;
@@ -75,9 +75,9 @@ impl Review {
 
     /// Passes, unless the policy wants a human to see the rejections first.
     pub(super) fn pass_or_escalate(&mut self, pass: Pass) {
-        let standing = self.history.findings.ids(|own| own.decision() == Some(Decision::Reject) && !own.is_waived);
-        if self.history.terms.hold_on_rejections && !standing.is_empty() {
-            self.escalations.raise(Escalation::StandingRejections(standing));
+        let rejected = self.history.findings.ids(|own| own.decision() == Some(Decision::Reject) && !own.is_waived);
+        if self.history.terms.hold_on_rejections && !rejected.is_empty() {
+            self.escalations.raise(Escalation::StandingRejections(rejected));
         } else {
             self.pass(pass);
         }

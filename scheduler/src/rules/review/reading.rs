@@ -1,15 +1,19 @@
 //! When a review asks for the forge to be read, and what it makes of the reading.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{CiCheck, CiWait, Comment, Job, Outcome, Pass, Review, Shared, Standing, Unready, attempts::Step};
 use crate::{
     config::Settings,
     rules::reads::{
-        Bookmark, Confidence, Plan, PlanRequest, Position, Problem, Read, Seen, Skip, Subject, Trial, Wants, Watch,
-        Work,
+        Bookmark, Confidence, Plan, PlanRequest, Position, Problem, Read, Seen, Skip, Subject, Trial, Wants, Work,
     },
 };
+
+/// A commit that is named by its SHA never moves, but its target does.
+const FIXED_COMMIT_INTERVAL: Duration = Duration::from_hours(1);
 
 #[derive(Debug)]
 pub struct Reading {
@@ -84,19 +88,24 @@ impl Review {
         }
     }
 
-    fn watch(&self) -> Option<Watch> {
+    /// How often the forge is read for what can change without an event.
+    fn polling_interval(&self, settings: &Settings) -> Option<Duration> {
         match (self.subject.pull, &self.standing) {
-            (None, _) if self.open_round().is_some() => Some(Watch::Round),
-            (None, _) if self.subject.branch == self.position.baseline.head.as_str() => Some(Watch::FixedCommit),
-            (None, _) => Some(Watch::Branch),
-            _ if self.rests_on_policy_alone() || self.is_let_through_as_advice() => Some(Watch::Policy),
-            (_, Some(Standing::Unready(Unready::Ci(wait)))) if *wait != CiWait::Draft => Some(Watch::Ci),
+            // A push would make the open round's jobs a waste.
+            (None, _) if self.open_round().is_some() => Some(settings.watch_interval),
+            (None, _) if self.subject.branch == self.position.baseline.head.as_str() => Some(FIXED_COMMIT_INTERVAL),
+            (None, _) => Some(settings.lease),
+            // GitHub's sweep sees every change to a pull request itself, but not to its target's policy or its CI.
+            _ if self.rests_on_policy_alone() || self.is_let_through_as_advice() => Some(settings.sweep),
+            (_, Some(Standing::Unready(Unready::Ci(wait)))) if *wait != CiWait::Draft => {
+                Some(self.reads.ci_interval(settings))
+            }
             _ => None,
         }
     }
 
     pub(super) fn read_due(&self, Shared { settings, is_passive, .. }: &Shared) -> Option<Timestamp> {
-        let scheduled = || self.reads.scheduled(self.watch(), self.plan_due(settings), settings);
+        let scheduled = || self.reads.scheduled(self.polling_interval(settings), self.plan_due(settings), settings);
         self.reads.due(|| if self.is_closed || *is_passive { None } else { scheduled() })
     }
 
@@ -149,7 +158,7 @@ impl Review {
             Seen::Failed(_, Problem::Unplannable(_)) if self.rests_on_policy_alone() => self.leave_standing(),
             _ => {}
         }
-        self.reads.note_ci(matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiFailed(_))))));
+        self.reads.count_failed_ci(matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiFailed(_))))));
         self.update(shared);
         self.answer_waiting_claims(shared);
     }

@@ -34,12 +34,12 @@ impl Review {
         match answer {
             Answer::Stopped(stop) if !stop.cause.is_the_pools() => return self.stop(&claim.job, stop, shared),
             Answer::Stopped(stop) => {
-                let refusal = Refused { job: claim.job, started_at, stop };
+                let refused = Refused { job: claim.job, started_at, stop };
                 if is_running && !is_billed {
-                    return self.turn_away(&pool, refusal, shared);
+                    return self.turn_away(&pool, refused, shared);
                 }
-                refused(&pool, &refusal, shared);
-                return self.stop(&refusal.job, refusal.stop, shared);
+                tell_pool(&pool, &refused, shared);
+                return self.stop(&refused.job, refused.stop, shared);
             }
             Answer::Axes(axes) => self.take_verdict(&claim.job, axes, shared.now),
             Answer::Recurrences(found) => {
@@ -75,7 +75,9 @@ impl Review {
         };
         self.history.findings.show(&check.findings, found);
         let repeats = self.history.findings.ids(|finding| finding.repeats.is_some() && finding.needs_ruling());
-        self.escalations.raise(Escalation::Recurrence(repeats));
+        if !repeats.is_empty() {
+            self.escalations.raise(Escalation::Recurrence(repeats));
+        }
         self.history.jobs.cancel(now, |job| job.task == *task);
         self.funding.wait = None;
     }
@@ -101,23 +103,23 @@ impl Review {
     }
 
     /// The job has audited nothing, so it waits for the pool again and uses up no attempt.
-    fn turn_away(&mut self, pool: &PoolName, refusal: Refused, shared: &mut Shared) {
-        let Some(job) = self.history.jobs.named_mut(&refusal.job) else { return };
+    fn turn_away(&mut self, pool: &PoolName, refused: Refused, shared: &mut Shared) {
+        let Some(job) = self.history.jobs.named_mut(&refused.job) else { return };
         job.refusals += 1;
-        job.singled_out += u32::from(shared.pools.singles_out(pool, &refusal, job.turned_away_at.replace(shared.now)));
-        shared.count(Count::TurnedAway(pool.clone(), refusal.stop.cause));
+        job.singled_out += u32::from(shared.pools.singles_out(pool, &refused, job.turned_away_at.replace(shared.now)));
+        shared.count(Count::TurnedAway(pool.clone(), refused.stop.cause));
         if job.singled_out >= MAX_SINGLED_OUT {
-            return self.stop(&refusal.job, OwnStop::SingledOut(&refusal.stop).into(), shared);
+            return self.stop(&refused.job, OwnStop::SingledOut(&refused.stop).into(), shared);
         }
         (job.state, job.pool) = (JobState::Waiting { since: shared.now }, self.history.terms.pool.clone());
-        refused(pool, &refusal, shared);
+        tell_pool(pool, &refused, shared);
         self.reads.outdate();
         self.update(shared);
     }
 }
 
-fn refused(pool: &PoolName, refusal: &Refused, shared: &mut Shared) {
-    if let Some(outage) = shared.pools.refused(pool, refusal, shared.settings.retry_delay, shared.now) {
+fn tell_pool(pool: &PoolName, refused: &Refused, shared: &mut Shared) {
+    if let Some(outage) = shared.pools.refused(pool, refused, shared.settings.retry_delay, shared.now) {
         shared.tell(Notice::Outage(pool.clone(), outage));
     }
 }

@@ -77,9 +77,7 @@ impl Review {
         match (kind, &self.standing) {
             (MoveKind::Escaped, _) => refuse_if(self.passes.last.is_none(), Refusal::NeverPassed),
             _ if self.is_closed => Err(Refusal::Closed),
-            (MoveKind::Retry, _) => {
-                refuse_if(!self.escalations.open.iter().any(|open| open.cause().takes_retry()), Refusal::NothingToRetry)
-            }
+            (MoveKind::Retry, _) => refuse_if(!self.escalations.take_retry(), Refusal::NothingToRetry),
             (MoveKind::Approve, _) if self.readiness.lacks_approval(&self.position) => Ok(()),
             (MoveKind::Approve, Some(Standing::AwaitingApproval(RefusedApply { by_operator, .. }))) => {
                 refuse_if(*by_operator, Refusal::ApplyForbidden)
@@ -162,7 +160,7 @@ impl Review {
             (round.outcome, round.ended_at) = (Outcome::Open, None);
             round.attempts.renew();
         }
-        self.escalations.open.retain(|open| !open.cause().takes_retry());
+        self.escalations.end_by_retry();
         self.funding.wait = None;
     }
 
@@ -177,7 +175,8 @@ impl Review {
         self.supersede(now);
         self.history.jobs.cancel(now, |_| true);
         self.history.findings.0.iter_mut().for_each(|finding| (finding.is_shown, finding.is_waived) = (true, true));
-        (self.recurrence_check, self.escalations.open, self.funding.wait) = Default::default();
+        (self.recurrence_check, self.funding.wait) = (None, None);
+        self.escalations.end_by_override();
         self.pass(Pass::Override);
     }
 

@@ -21,6 +21,7 @@ use crate::rules::{
 /// `Phase` is a state without its data. The most urgent comes first.
 #[derive(strum::EnumDiscriminants)]
 #[strum_discriminants(name(Phase), serde(rename_all = "snake_case"), schema(as = State))]
+#[strum_discriminants(doc = "Where a review stands.")]
 #[strum_discriminants(derive(PartialOrd, Ord, Hash, Serialize, Deserialize, strum::EnumIter, utoipa::ToSchema))]
 pub enum State<'a> {
     Escalated(&'a Escalation),
@@ -187,8 +188,8 @@ impl Review {
 
     /// The findings that someone has to act on.
     pub fn pending(&self) -> Vec<FindingId> {
-        let standing = self.escalations.findings(EscalationCause::StandingRejections);
-        [&self.history.findings.ids(KeptFinding::needs_ruling), &self.unfixed(), standing].concat()
+        let rejected = self.escalations.findings(EscalationCause::StandingRejections);
+        [&self.history.findings.ids(KeptFinding::needs_ruling), &self.unfixed(), rejected].concat()
     }
 
     /// The skip that was decided for this baseline, even if something else now comes first in `state`.

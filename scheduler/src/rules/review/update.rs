@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Review {
-    /// Joins the gate after a restart or a rest. Instruments are not stored, and the pools may have changed.
+    /// Joins the gate after a restart. Instruments are not stored, and the pools may have changed.
     pub(in crate::rules) fn wake(&mut self, shared: &mut Shared) {
         if self.history.jobs.iter().any(Job::is_live) {
             self.mark_for_plan();

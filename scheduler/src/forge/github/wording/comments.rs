@@ -12,7 +12,7 @@ use super::{A_HUMAN, MAX_BODY_BYTES, fitting, how_to_answer, location, ruling};
 use crate::{
     config::Role,
     forge::github::inert::{block, prose, span},
-    rules::review::{CommentReply, Refusal},
+    rules::review::{CommentReply, MoveKind, Refusal},
     view::{self, AxisReading, Posting, Status, words},
 };
 
@@ -58,6 +58,8 @@ fn findings_comment(status: &Status, covered: &BTreeSet<String>) -> Option<Strin
         round.head.short()
     )];
 
+    let accepts = status.choices.iter().filter(|choice| (choice.kind, choice.role) == (MoveKind::Accept, Role::Author));
+    let authors_to_accept: Vec<_> = accepts.flat_map(|choice| &choice.findings).collect();
     let (mut keys, mut ids, mut size) = (Vec::new(), Vec::new(), 0);
     for finding in of_round().filter(is_missing).take(MAX_FINDINGS_A_COMMENT) {
         let section = section(status, finding, &finding.id.to_string());
@@ -67,7 +69,7 @@ fn findings_comment(status: &Status, covered: &BTreeSet<String>) -> Option<Strin
         }
         parts.push(section);
         keys.push(finding_key(status, finding));
-        ids.extend(Some(finding.id).filter(|id| finding.ruling.is_none() && status.pending.contains(id)));
+        ids.extend(Some(finding.id).filter(|id| finding.ruling.is_none() && authors_to_accept.contains(&id)));
     }
     let clean = round.axes.iter().filter(|axis| is_first && axis.reading == AxisReading::Consistent);
     let basis = |bases: &[String]| prose(&shorten(bases.first().map_or("", String::as_str), 160));
