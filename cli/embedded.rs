@@ -326,8 +326,10 @@ impl Reviews for Embedded {
 
     async fn order(&self, pool: &PoolName, order: PoolOrder) -> anyhow::Result<Overview> {
         let (lock, actor) = (self.lock().await?, self.actor(true).await);
-        self.ask(Some(&lock), <dyn Store>::open_reviews, async |handle| handle.order(pool.clone(), order, actor).await)
-            .await
+        // The order needs no review, so one that is damaged cannot keep a pool from being paused.
+        let give = async |handle: Handle| handle.order(pool.clone(), order, actor).await;
+        self.ask(Some(&lock), async |_| Ok(Vec::new()), give).await?;
+        self.overview().await
     }
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {

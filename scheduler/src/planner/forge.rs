@@ -43,9 +43,9 @@ pub trait Forge: Send + Sync {
         Ok(News::default())
     }
 
-    /// Whether a pull request that is no longer open was merged.
-    async fn was_merged(&self, _subject: &Subject) -> anyhow::Result<bool> {
-        Ok(false)
+    /// Whether a pull request that is no longer open was merged. None if the forge no longer shows it.
+    async fn was_merged(&self, _subject: &Subject) -> anyhow::Result<Option<bool>> {
+        Ok(Some(false))
     }
 
     /// What a pull request says that it is meant to do.

@@ -121,7 +121,7 @@ impl Planner {
         let (subject, forge) = (&read.subject, self.forge(&read.subject)?);
         let Some(position) = forge.locate(subject, Some(&read.position)).await? else {
             // In doubt the pull request is taken as merged, and so is watched.
-            let is_merged = read.asks_if_merged && forge.was_merged(subject).await.unwrap_or(true);
+            let is_merged = read.asks_if_merged && !matches!(forge.was_merged(subject).await, Ok(Some(false)));
             return Ok(Seen::Gone { is_merged }.into());
         };
         if let Wants::Skip { is_in_doubt } = read.wants {

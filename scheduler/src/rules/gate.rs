@@ -73,6 +73,7 @@ pub enum Command {
 }
 
 /// A subject that has just been found at a position.
+#[derive(Clone)]
 pub struct Opening {
     pub subject: Subject,
     pub position: Position,

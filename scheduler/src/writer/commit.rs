@@ -55,7 +55,8 @@ pub(super) struct Committer {
     pub health: watch::Sender<Health>,
     /// How many batches have been stored.
     pub committed: watch::Sender<u64>,
-    pub is_passive: bool,
+    /// A server waits for a store that fails. A command ends as soon as it hears of the failure.
+    pub is_server: bool,
 }
 
 impl Committer {
@@ -91,10 +92,12 @@ impl Committer {
                 return Err(error);
             }
             if self.health.borrow().store_failure.is_none() {
-                tracing::warn!("{error:#}; nothing moves until it can be stored");
-                // A command with a passive writer ends as soon as it hears of the failure.
-                let outlook = if self.is_passive { "" } else { "; the scheduler keeps trying" };
-                self.health.send_modify(|health| health.store_failure = Some(format!("{error:#}{outlook}")));
+                let mut failure = format!("{error:#}");
+                if self.is_server {
+                    tracing::warn!("{failure}; nothing moves until it can be stored");
+                    failure += "; the scheduler keeps trying";
+                }
+                self.health.send_modify(|health| health.store_failure = Some(failure));
             }
             tokio::time::sleep(STORE_RETRY_DELAY).await;
         }

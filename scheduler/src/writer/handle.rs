@@ -104,8 +104,10 @@ impl Handle {
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
         let named = self.name(wanted).await?;
         let opening = self.planner.find(&named).await.map_err(Error::Invalid)?;
-        let open = async |opening| self.refresh(named.subject.review_id(), Command::Open(opening), None).await;
-        if named.existing.is_some() { open(Box::new(opening)).await } else { self.open_as_heir(opening, open).await }
+        if let Some(pull) = opening.subject.pull.filter(|_| named.existing.is_none()) {
+            self.open_pull_request(pull, opening.clone()).await?;
+        }
+        self.refresh(opening.subject.review_id(), Command::Open(Box::new(opening)), None).await
     }
 
     /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.

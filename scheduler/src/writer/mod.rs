@@ -83,6 +83,7 @@ pub struct Writer {
     requests: mpsc::Receiver<Request>,
     health: watch::Sender<Health>,
     notifier: Option<Arc<Notifier>>,
+    is_server: bool,
     /// A passive writer collects its changes here.
     unsaved: Changes,
     read_permits: Arc<Semaphore>,
@@ -104,7 +105,8 @@ impl Writer {
         notifier: Option<Arc<Notifier>>,
     ) -> anyhow::Result<(Self, Handle)> {
         use Command::{AssumePoolsMended, InterruptRunningJobs, Open};
-        let is_passive = matches!(scope, Scope::Passive { .. });
+        let (is_passive, is_server) =
+            (matches!(scope, Scope::Passive { .. }), matches!(scope, Scope::Fleet | Scope::Server));
         let (reviews, first_commands) = match scope {
             Scope::Fleet => (store.open_reviews().await?, vec![AssumePoolsMended]),
             Scope::Server => (store.open_reviews().await?, vec![AssumePoolsMended, InterruptRunningJobs]),
@@ -136,6 +138,7 @@ impl Writer {
             requests,
             health,
             notifier,
+            is_server,
             unsaved,
             read_permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
             repository_permits,
@@ -159,8 +162,8 @@ impl Writer {
     pub async fn run(mut self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let ((to_commit, batches), (committed, count)) = (mpsc::channel(1), watch::channel(0));
         let (Handle { store, planner, .. }, outbox) = (self.handle.clone(), self.link.outbox.clone());
-        let (health, is_passive) = (self.health.clone(), self.gate.shared().is_passive);
-        let committer = Committer { store, planner, outbox, health, committed, is_passive };
+        let (health, is_server) = (self.health.clone(), self.is_server);
+        let committer = Committer { store, planner, outbox, health, committed, is_server };
         tokio::select! {
             ended = AbortOnDropHandle::new(tokio::spawn(committer.run(batches))) => ended?,
             Err(failure) = self.serve(to_commit, count) => Err(failure),

@@ -15,6 +15,7 @@ use crate::{
         reads::Problem,
         review::{Refusal, Review},
     },
+    store::Write,
     view::{self, Phase, Status},
 };
 
@@ -41,6 +42,13 @@ pub(super) struct Request {
 
 pub(super) enum RequestKind {
     Command(Command, Answer<()>),
+    /// Opens a review unless it exists, and stores the note in the same commit, so that neither is without the other.
+    OpenNew {
+        id: ReviewId,
+        command: Command,
+        note: Write,
+        answer: Answer<()>,
+    },
     Query(Query, Answer<()>),
     /// Applies a command that has the review read, waits for that read, and then applies the move if there is one.
     Refresh(Command, Box<Refresh>),
@@ -82,6 +90,12 @@ impl Waiting {
         match request.kind {
             RequestKind::Command(command, answer) => {
                 batch.answer(answer, ready.and_then(|()| gate.apply(command, now).map_err(Error::Refused)));
+            }
+            RequestKind::OpenNew { id, command, note, answer } => {
+                if ready.is_ok() && gate.review(&id).is_none() && gate.apply(command, now).is_ok() {
+                    batch.writes.push(note);
+                }
+                batch.answer(answer, ready);
             }
             RequestKind::Query(query, answer) => batch.answer(answer, ready.map(|()| query(gate, now))),
             RequestKind::Refresh(command, refresh) => {

@@ -112,6 +112,12 @@ fn new_pull_request_inherits_also_when_a_command_finds_it_before_its_webhook() {
     hub.world.repo.push("a.txt", "a fresh start\n");
     hub.open(|_| {});
     assert_eq!(hub.world.run(&["review", "acme/app#2"]).json(1)["pending"], json!(["F1"]));
+
+    // GitHub answers 404 for the second, which is no way out of its findings either.
+    hub.edit(2, "closed", |pull| pull.is_open = false);
+    hub.github.state().pull(2).number = 99;
+    hub.open(|_| {});
+    assert_eq!(hub.world.run(&["review", "acme/app#3"]).json(1)["pending"], json!(["F1"]));
 }
 
 #[test]

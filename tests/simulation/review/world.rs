@@ -169,6 +169,7 @@ impl World {
                 for _ in 0..8 {
                     self.now += self.settings.lease / 5;
                     self.receive(ToScheduler::Echo { sent_at: self.now });
+                    self.act();
                 }
             }
             Step::Restart => self.restart(),

@@ -37,6 +37,15 @@ impl GitHub {
         Ok((self.repo(pull.repo, &format!("{owner}/{name}")).await?, pull.number))
     }
 
+    /// None if the pull request was deleted, or brake1 has lost access. If that returns, a sweep opens the review again.
+    async fn find(&self, subject: &Subject) -> anyhow::Result<Option<(PullRequest, Repo, u64)>> {
+        let read = async {
+            let (repo, number) = self.repo_of(subject).await?;
+            Ok(Some((self.pull_request(&repo, number).await?, repo, number)))
+        };
+        read.await.or_else(|error| if api::has_status(&error, &[404, 410, 451]) { Ok(None) } else { Err(error) })
+    }
+
     pub(super) async fn pull_request(&self, repo: &Repo, number: u64) -> anyhow::Result<PullRequest> {
         let pull: PullRequest =
             self.api(repo.installation)?.get(&format!("/repos/{}/pulls/{number}", repo.name)).await?;
@@ -91,15 +100,7 @@ impl Forge for GitHub {
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
         let read_at = Timestamp::now();
-        let read = async {
-            let (repo, number) = self.repo_of(subject).await?;
-            anyhow::Ok((self.pull_request(&repo, number).await?, repo, number))
-        };
-        let (found, repo, number) = match read.await {
-            // It was deleted, or brake1 has lost access. If that returns, a sweep opens the review again.
-            Err(error) if api::has_status(&error, &[404, 410, 451]) => return Ok(None),
-            read => read?,
-        };
+        let Some((found, repo, number)) = self.find(subject).await? else { return Ok(None) };
         let base = found.base.repo.context("the pull request has no repository")?;
         let repo = Repo { name: base.full_name, ..repo };
         self.remember(repo.clone());
@@ -161,9 +162,8 @@ impl Forge for GitHub {
         Ok(News { checks: Some(checks), comments })
     }
 
-    async fn was_merged(&self, subject: &Subject) -> anyhow::Result<bool> {
-        let (repo, number) = self.repo_of(subject).await?;
-        Ok(self.pull_request(&repo, number).await?.merged_at.is_some())
+    async fn was_merged(&self, subject: &Subject) -> anyhow::Result<Option<bool>> {
+        Ok(self.find(subject).await?.map(|(found, ..)| found.merged_at.is_some()))
     }
 
     async fn intent(&self, subject: &Subject, pull: &Pull) -> anyhow::Result<String> {

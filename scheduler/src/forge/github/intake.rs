@@ -9,7 +9,11 @@ use tokio::sync::{Notify, mpsc};
 use super::{GitHub, Hint, Publisher, Repo, api::Limited};
 use crate::{
     planner::Forge as _,
-    rules::{Command, Opening, reads::Trial, review::Refusal},
+    rules::{
+        Command, Opening,
+        reads::{PullId, Trial},
+        review::Refusal,
+    },
     store::{Table, Write},
     writer::{Error, Handle},
 };
@@ -102,7 +106,7 @@ impl Intake {
         }
         let Some(position) = self.github.locate(&subject, None).await? else { return Ok(()) };
         let opening = Opening { subject, position, trial: Trial::default(), predecessor: None };
-        match self.handle.open_as_heir(opening, |opening| self.handle.apply(Command::Open(opening))).await {
+        match self.handle.open_pull_request(PullId { repo: repo.id, number }, opening).await {
             // Callers tell a rate limit by the type of GitHub's own error.
             Err(Error::Invalid(error)) => Err(error),
             opened => Ok(opened?),
