@@ -185,7 +185,10 @@ impl Gate {
                 self.with(&id, |review, shared| review.take_reading(*reading, shared));
                 self.index_head(&id);
             }
-            Command::Move(id, made, actor) => self.change(&id, |review| review.make(made, &actor, now))??,
+            Command::Move(id, made, actor) => {
+                self.with(&id, |review, shared| review.make(made, &actor, now).map(|()| review.update(shared)))
+                    .ok_or(Refusal::NoSuchReview(id))??;
+            }
             Command::Order(pool, order, actor) => self.order(&pool, order, &actor, now)?,
             Command::Receive(message) => self.receive(message, now),
             Command::NoteCi { repo, head } => {
@@ -263,11 +266,11 @@ impl Gate {
         Some(act(&mut self.reviews.get_mut(id)?.review, &mut self.shared))
     }
 
-    fn change<T>(&mut self, id: &ReviewId, edit: impl FnOnce(&mut Review) -> T) -> Result<T, Refusal> {
+    fn change(&mut self, id: &ReviewId, edit: impl FnOnce(&mut Review)) -> Result<(), Refusal> {
         let review = &mut self.reviews.get_mut(id).ok_or_else(|| Refusal::NoSuchReview(id.clone()))?.review;
-        let result = edit(review);
+        edit(review);
         review.update(&mut self.shared);
-        Ok(result)
+        Ok(())
     }
 
     fn open(&mut self, Opening { subject, position, trial, predecessor }: Opening, now: Timestamp) {
