@@ -152,11 +152,7 @@ impl Reviews for Client {
         if let Some(id) = which.id() {
             return Ok(id.clone());
         }
-        let wanted = self.wanted(which).await?;
-        if wanted.pull.is_some() {
-            return self.send(self.request(Method::GET, "review-id").query(&wanted)).await;
-        }
-        Ok(ReviewId::of(&wanted.repo, &wanted.head.context("name the branch with --head")?))
+        self.send(self.request(Method::GET, "review-id").query(&self.wanted(which).await?)).await
     }
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {

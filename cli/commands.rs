@@ -126,6 +126,14 @@ fn conclude(mut status: Status, invocation: &Invocation, detail: Detail) -> anyh
     if let Some(problem) = status.problem {
         anyhow::bail!(problem);
     }
+    // A commit that is a branch's tip stands for that branch, and the result of a later commit is not its own.
+    let is_commit = |head: &&str| head.len() >= 7 && head.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if let Some(commit) =
+        invocation.which.head.as_deref().filter(is_commit).filter(|head| !status.branch.ends_with(head))
+    {
+        let is_at_it = status.head.as_str().starts_with(&commit.to_lowercase());
+        ensure!(is_at_it, "{} has moved on from {commit}; run the command again", status.name());
+    }
     invocation.complete_next(&mut status);
     show::result(invocation.global, &status, |status| show::status(status, invocation, detail))?;
     Ok(match status.state {

@@ -41,6 +41,7 @@ use crate::{
     follow::follow,
     show,
     signals::Signals,
+    state_dirs::StateDirs,
 };
 
 /// Reading local refs is cheap, and the sooner a new commit is seen the less is spent on the old one.
@@ -54,13 +55,31 @@ const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub struct Embedded {
     config: Config,
     origin: Origin,
-    state_dir: PathBuf,
+    dirs: StateDirs,
     planner: Arc<Planner>,
 }
 
 enum Origin {
     Local(Arc<LocalRepo>),
     Pull { github: Arc<GitHub>, config: Box<GithubConfig>, mirrors: Arc<Mirrors> },
+}
+
+/// The directory of one store.
+#[derive(Clone, Copy)]
+enum Home<'a> {
+    Unlocked(&'a Path),
+    Locked(&'a LockedDir),
+}
+
+impl Home<'_> {
+    /// Reading needs no lock, and leaves no file where there was none.
+    fn store(self) -> anyhow::Result<Arc<dyn Store>> {
+        Ok(Arc::new(match self {
+            Self::Unlocked(dir) if !dir.join(dirs::DATABASE).exists() => SqliteStore::empty()?,
+            Self::Unlocked(dir) => SqliteStore::open(&dir.join(dirs::DATABASE))?,
+            Self::Locked(dir) => SqliteStore::open(&dir.path.join(dirs::DATABASE))?,
+        }))
+    }
 }
 
 impl Embedded {
@@ -75,17 +94,21 @@ impl Embedded {
         config.settings.sweep = config.settings.sweep.min(PULL_REQUEST_INTERVAL);
         // Whoever asks by hand has pushed already, and wants no wait for CI that has ended.
         config.settings.ci_quiet = Duration::ZERO;
-        let (origin, forge, state_dir): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
+        let (origin, forge, dirs): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
             let github_config = GithubConfig { posts, ..config.github.clone().unwrap_or_default() };
             let host = Digest::of([&github_config.git_url]);
             let state_dir = dirs::data_dir(None)?.join("pulls").join(host.short()).join(pull.repo.to_lowercase());
             dirs::create_private(&state_dir)?;
             let mirrors = Arc::new(Mirrors::new(state_dir.join("repos")));
             let github = Arc::new(GitHub::new(github_config.clone(), None, mirrors.clone())?);
-            (Origin::Pull { github: github.clone(), config: Box::new(github_config), mirrors }, github, state_dir)
+            (
+                Origin::Pull { github: github.clone(), config: Box::new(github_config), mirrors },
+                github,
+                StateDirs::single(state_dir),
+            )
         } else {
             let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
-            (Origin::Local(repo.clone()), repo.clone(), repo.state_dir())
+            (Origin::Local(repo.clone()), repo.clone(), StateDirs::of(&repo)?)
         };
         let read = |path: &Path| {
             let name = path.display().to_string();
@@ -97,30 +120,38 @@ impl Embedded {
             Forges { branches: forge.clone(), pulls: Some(forge) },
             trial_policy.map(read).transpose()?,
         )?;
-        Ok(Self { config, origin, state_dir, planner: Arc::new(planner) })
+        Ok(Self { config, origin, dirs, planner: Arc::new(planner) })
     }
 
-    /// Reading needs no lock, and leaves no file where there was none.
-    fn store(&self, lock: Option<&LockedDir>) -> anyhow::Result<Arc<dyn Store>> {
-        let path = self.state_dir.join(dirs::DATABASE);
-        Ok(Arc::new(if lock.is_some() || path.exists() { SqliteStore::open(&path)? } else { SqliteStore::empty()? }))
+    /// The directory whose store has this review. A new review goes in the own one.
+    async fn home_of(&self, id: &ReviewId) -> anyhow::Result<PathBuf> {
+        for dir in self.dirs.all() {
+            if Home::Unlocked(&dir).store()?.review(id).await?.is_some() {
+                return Ok(dir);
+            }
+        }
+        Ok(self.dirs.own.clone())
+    }
+
+    fn own(&self) -> Home<'_> {
+        Home::Unlocked(&self.dirs.own)
     }
 
     /// Asks a writer that has the reviews which `load` picks and starts nothing. With the lock, what has changed is
     /// stored if the answer is no error, so a refused move leaves no trace.
     async fn ask<T>(
         &self,
-        lock: Option<&LockedDir>,
+        home: Home<'_>,
         load: impl AsyncFnOnce(&(dyn Store + 'static)) -> anyhow::Result<Vec<StoredReview>>,
         ask: impl AsyncFnOnce(Handle) -> Result<T, Error>,
     ) -> anyhow::Result<T> {
-        let store = self.store(lock)?;
-        let scope = Scope::Passive { reviews: load(&*store).await?, has_lock: lock.is_some() };
+        let (store, has_lock) = (home.store()?, matches!(home, Home::Locked(_)));
+        let scope = Scope::Passive { reviews: load(&*store).await?, has_lock };
         let (writer, handle) =
             Writer::load(self.planner.clone(), store, SchedulerLink::detached(), scope, None).await?;
         let ask_and_save = async {
             let answer = ask(handle.clone()).await?;
-            if lock.is_some() {
+            if has_lock {
                 handle.save().await?;
             }
             Ok(answer)
@@ -131,18 +162,23 @@ impl Embedded {
         }
     }
 
-    async fn read_status(&self, id: &ReviewId) -> anyhow::Result<Status> {
-        self.ask(None, async |store| one(store, id).await, async |handle| handle.status(id).await).await
+    async fn read_status(&self, home: &Path, id: &ReviewId) -> anyhow::Result<Status> {
+        self.ask(Home::Unlocked(home), async |store| one(store, id).await, async |handle| handle.status(id).await).await
     }
 
-    async fn lock(&self) -> anyhow::Result<LockedDir> {
+    async fn lock(&self, dir: &Path) -> anyhow::Result<LockedDir> {
         for _ in 0..LOCK_TRIES {
-            if let Some(dir) = LockedDir::try_take(&self.state_dir)? {
+            if let Some(dir) = LockedDir::try_take(dir)? {
                 return Ok(dir);
             }
             tokio::time::sleep(LOCK_RETRY_DELAY).await;
         }
-        bail!("another `brake1 review` is running in this worktree; follow it with `brake1 status --wait`, or stop it")
+        let place = if dir == self.dirs.own || dir == self.dirs.cache {
+            "this worktree"
+        } else {
+            "the worktree where this review began"
+        };
+        bail!("another `brake1 review` is running in {place}; follow it with `brake1 status --wait`, or stop it")
     }
 
     async fn actor(&self, as_human: bool) -> Actor {
@@ -153,9 +189,12 @@ impl Embedded {
     }
 
     async fn name<'a>(&self, wanted: &'a Wanted) -> anyhow::Result<Named<'a>> {
-        let subject = self.planner.subject(wanted).await?;
-        let review = self.store(None)?.review(&subject.review_id()).await?;
-        Ok(Named { wanted, subject, existing: review.map(|stored| stored.review) })
+        let named = self.planner.name(wanted, &[self.own().store()?]).await?;
+        if named.existing.is_some() || self.dirs.all().count() == 1 {
+            return Ok(named);
+        }
+        let stores = self.dirs.all().map(|dir| Home::Unlocked(&dir).store()).collect::<anyhow::Result<Vec<_>>>()?;
+        self.planner.name(wanted, &stores).await
     }
 
     async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
@@ -172,20 +211,21 @@ impl Embedded {
 
     /// Runs scheduler and worker until the review needs someone, or until a signal.
     async fn run(&self, scope: Scope, id: &ReviewId, no_wait: bool) -> anyhow::Result<Status> {
-        let dir = self.lock().await?;
+        let dir = self.lock(&self.home_of(id).await?).await?;
+        let _cache = if dir.path == self.dirs.cache { None } else { Some(self.lock(&self.dirs.cache).await?) };
         let settings = &self.config.settings;
-        let store = self.store(Some(&dir))?;
+        let store = Home::Locked(&dir).store()?;
         // What the jobs of a command that was killed have cost counts against the budgets of this one.
         let mut killed = store.open_reviews().await?;
         killed.retain(|stored| stored.review.history().jobs.any_running());
         if !killed.is_empty() {
-            self.ask(Some(&dir), async |_| Ok(killed), async |handle| handle.overview().await).await?;
+            self.ask(Home::Locked(&dir), async |_| Ok(killed), async |handle| handle.overview().await).await?;
         }
         let source = match &self.origin {
             Origin::Local(repo) => Source::Local(repo.repository().clone()),
             Origin::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
         };
-        let workspace = Workspace::open(&dir.path, source).await?;
+        let workspace = Workspace::open(&self.dirs.cache, source).await?;
         let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
         let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
         let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope, None).await?;
@@ -195,11 +235,15 @@ impl Embedded {
         };
 
         let (mut signals, shutdown, stop_writer) = (Signals::listen()?, Shutdown::default(), CancellationToken::new());
+        let was_interrupted = CancellationToken::new();
         let work = async {
             brake1_worker::serve(worker_link, runner, settings.lease, shutdown.clone()).await;
             // The last reports are in, so this account is complete.
             let _stop_writer = stop_writer.clone().drop_guard();
-            let status = handle.status(id).await?;
+            // After Ctrl-C a plan may still be in the making, and only a pass is worth the wait for a fresh read.
+            let status = handle.last_status(id).await?;
+            let is_enough = was_interrupted.is_cancelled() && !status.state.lets_merge();
+            let status = if is_enough { status } else { handle.status(id).await? };
             if let Some(publisher) = &publisher {
                 publisher.publish(id).await.context("the review is stored, but not posted; run the command again")?;
             }
@@ -208,7 +252,10 @@ impl Embedded {
         let steer = async {
             let followed = tokio::select! {
                 followed = until_someone_is_needed(&handle, id, no_wait) => followed,
-                () = signals.next() => Ok(()),
+                () = signals.next() => {
+                    was_interrupted.cancel();
+                    Ok(())
+                }
             };
             shutdown.drain.cancel();
             shutdown.interrupt.cancel();
@@ -252,7 +299,17 @@ impl Reviews for Embedded {
         let head = match which.id() {
             Some(id) => {
                 let missing = || Error::Refused(Refusal::NoSuchReview(id.clone()));
-                Some(self.store(None)?.review(id).await?.ok_or_else(missing)?.review.subject().branch.clone())
+                Some(
+                    Home::Unlocked(&self.home_of(id).await?)
+                        .store()?
+                        .review(id)
+                        .await?
+                        .ok_or_else(missing)?
+                        .review
+                        .subject()
+                        .branch
+                        .clone(),
+                )
             }
             None => which.head.clone(),
         };
@@ -272,29 +329,30 @@ impl Reviews for Embedded {
     }
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
-        let opening = self.planner.find(&self.name(wanted).await?).await?;
-        let (id, branch) = (opening.subject.review_id(), opening.subject.branch.clone());
-        let has_commits = !opening.position.is_in_target();
+        let found = self.planner.find(&self.name(wanted).await?, &[self.own().store()?]).await?;
+        let (id, branch) = (found.opening.id.clone(), found.opening.subject.branch.clone());
+        let has_commits = !found.opening.position.is_in_target();
         let warn = async {
             if has_commits && self.has_uncommitted_work_on(&branch).await.unwrap_or(false) {
                 show::warning("there are uncommitted changes, and only commits are reviewed");
             }
         };
-        let ((), status) = tokio::join!(warn, self.run(Scope::Review(Box::new(opening)), &id, no_wait));
+        let ((), status) = tokio::join!(warn, self.run(Scope::Review(Box::new(found)), &id, no_wait));
         self.refuse_empty_skip(status?).await
     }
 
     async fn status(&self, id: &ReviewId, wait: bool) -> anyhow::Result<Status> {
-        let mut status = self.read_status(id).await?;
+        let home = self.home_of(id).await?;
+        let mut status = self.read_status(&home, id).await?;
         if wait {
             // Only a running `review` moves it on, so without one there is nothing to wait for.
-            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&self.state_dir), Ok(None));
+            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&home), Ok(None));
             let changed = async |_: &Status| {
                 tokio::time::sleep(WATCH_INTERVAL / 2).await;
-                self.read_status(id).await
+                self.read_status(&home, id).await
             };
             follow(status, nobody_runs_it, changed).await?;
-            status = self.read_status(id).await?;
+            status = self.read_status(&home, id).await?;
         }
         self.refuse_empty_skip(status).await
     }
@@ -305,37 +363,43 @@ impl Reviews for Embedded {
             Ok([store.open_reviews().await?, Listing::All.closed(store).await?].into_iter().flatten().collect())
         };
         let mut statuses = Vec::new();
-        self.ask(None, load, async |handle| {
-            handle.read_all().await.and(handle.list(listing, |one| statuses.push(one)).await)
-        })
-        .await?;
+        for dir in self.dirs.all() {
+            self.ask(Home::Unlocked(&dir), load, async |handle| {
+                handle.read_all().await.and(handle.list(listing, |one| statuses.push(one)).await)
+            })
+            .await?;
+        }
         Ok(statuses)
     }
 
     async fn report(&self, query: &Query) -> anyhow::Result<Report> {
         ensure!(query.repo.is_none(), NO_OTHER_REPOSITORY);
-        self.ask(None, <dyn Store>::open_reviews, async |handle| {
+        self.ask(self.own(), <dyn Store>::open_reviews, async |handle| {
             handle.read_all().await.and(handle.report(query).await)
         })
         .await
     }
 
     async fn overview(&self) -> anyhow::Result<Overview> {
-        self.ask(None, <dyn Store>::open_reviews, async |handle| handle.overview().await).await
+        self.ask(self.own(), <dyn Store>::open_reviews, async |handle| handle.overview().await).await
     }
 
     async fn order(&self, pool: &PoolName, order: PoolOrder) -> anyhow::Result<Overview> {
-        let (lock, actor) = (self.lock().await?, self.actor(true).await);
+        let (lock, actor) = (self.lock(&self.dirs.own).await?, self.actor(true).await);
         // The order needs no review, so one that is damaged cannot keep a pool from being paused.
         let give = async |handle: Handle| handle.order(pool.clone(), order, actor).await;
-        self.ask(Some(&lock), async |_| Ok(Vec::new()), give).await?;
+        self.ask(Home::Locked(&lock), async |_| Ok(Vec::new()), give).await?;
         self.overview().await
     }
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
-        let (lock, actor) = (self.lock().await?, self.actor(as_human).await);
-        self.ask(Some(&lock), async |store| one(store, id).await, async |handle| handle.make(id, made, actor).await)
-            .await
+        let (lock, actor) = (self.lock(&self.home_of(id).await?).await?, self.actor(as_human).await);
+        self.ask(
+            Home::Locked(&lock),
+            async |store| one(store, id).await,
+            async |handle| handle.make(id, made, actor).await,
+        )
+        .await
     }
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {

@@ -13,6 +13,7 @@ mod init;
 mod services;
 mod show;
 mod signals;
+mod state_dirs;
 
 use std::{io::IsTerminal as _, process::ExitCode};
 

@@ -47,7 +47,11 @@ pub fn dry_run(run: &DryRun) -> String {
         ),
     };
     let deviations = run.deviations.iter().map(|deviation| format!("deviation: {deviation}"));
-    let unsent = (!run.unsent.is_empty()).then(|| format!("too big to send: {}", first_few(&run.unsent)));
-    out.extend(deviations.chain(unsent).chain([summary, "Nothing was sent.".into()]).map(|line| visible(&line) + "\n"));
+    let unsent = (!run.unsent.is_empty()).then(|| format!("not sent, as generated: {}", first_few(&run.unsent)));
+    let ceiling = run.max_review_usd.filter(|ceiling| run.estimated_usd > *ceiling).map(Money::from_usd);
+    let ceiling =
+        ceiling.map(|ceiling| format!("That is over `max_review_usd`, {ceiling}, so the review would escalate."));
+    let lines = deviations.chain(unsent).chain([summary]).chain(ceiling).chain(["Nothing was sent.".into()]);
+    out.extend(lines.map(|line| visible(&line) + "\n"));
     out
 }

@@ -76,7 +76,9 @@ fn pending_findings(status: &Status) -> String {
 
 fn round_lines(round: &RoundStatus, status: &Status) -> String {
     let tally = format!("{}, {}", count(round.verdicts, "verdict"), count(round.attempts as usize, "attempt"));
-    let mut out = format!("round {} at {}: {} ({tally})\n", round.number, round.head.short(), in_words(round.outcome));
+    let parts = if round.parts > 1 { format!("{} parts, ", round.parts) } else { String::new() };
+    let mut out =
+        format!("round {} at {}: {} ({parts}{tally})\n", round.number, round.head.short(), in_words(round.outcome));
     if round.number as usize == status.rounds.len() {
         let rows = round.axes.iter().map(|axis| {
             let note = match axis.reading {

@@ -8,6 +8,7 @@ use strum::{EnumIter, IntoEnumIterator as _};
 use crate::{
     ids::{AxisId, FindingId},
     text,
+    window::Window,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,13 +79,16 @@ pub struct Stop {
     /// How long the provider asked to be left alone.
     #[schema(value_type = Option<std::collections::BTreeMap<String, u64>>, example = json!({"secs": 30, "nanos": 0}))]
     pub retry_after: Option<Duration>,
+    /// After a request that was too long, the next is made for this many tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
 }
 
 impl Stop {
     const MAX_MESSAGE_BYTES: usize = 600;
 
     pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
-        Self { cause, message: message.to_string(), retry_after: None }
+        Self { cause, message: message.to_string(), retry_after: None, window: None }
     }
 
     /// The message, set to follow the cause.
@@ -120,6 +124,8 @@ pub enum Cause {
     Crash,
     InvalidAnswer,
     LowerModel,
+    /// The provider refused the request for its length, or cut it.
+    TooLong,
     Checkout,
     WorkerLost,
     /// brake1 itself was told to stop, which says nothing about the job.

@@ -22,6 +22,9 @@ pub struct Instrument {
     pub axes: Vec<AxisId>,
     /// Files that the prompt names and that the evaluator reads when it needs them.
     pub attachments: Vec<Attachment>,
+    /// The prompt shows one part of the change, so the worker also attaches every file's patch and a list of them.
+    #[serde(default)]
+    pub is_part: bool,
     pub stable: StableBytes,
 }
 
@@ -48,6 +51,14 @@ pub enum AttachedContent {
 }
 
 impl Instrument {
+    /// An evaluator adds about this much to a request, for its tools and the shape of its answer.
+    const BYTES_OF_TOOLS: usize = 3_000;
+
+    /// The size of an evaluator's first request.
+    pub fn bytes(&self) -> usize {
+        self.context.len() + self.prompt.len() + Self::BYTES_OF_TOOLS
+    }
+
     pub fn digest(&self) -> Digest {
         let axes = self.axes.iter().map(AxisId::as_str);
         let attachments = self.attachments.iter().flat_map(|attachment| match &attachment.content {
@@ -89,6 +100,9 @@ pub struct Finding {
     pub removed: bool,
     pub repeats: Option<FindingId>,
     pub ruling: Option<Ruling>,
+    /// This finding was rejected until a human accepted that repeat of it. `ruling` is then the human's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overturned_by: Option<FindingId>,
 }
 
 impl Finding {

@@ -1,13 +1,16 @@
-//! The models that brake1 knows: their class and their list price.
+//! The models that brake1 knows: their class, their window and their list price.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::usage::{Money, Price};
+use crate::{
+    usage::{Money, Price},
+    window::Window,
+};
 
 pub const DEFAULT_MODEL: &str = "claude-sonnet-5-6";
 
 /// Classes compare by strength, so the weakest is declared first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
     Haiku,
@@ -57,6 +60,11 @@ const LIST_PRICES: [(&str, Price); 12] = [
 pub fn list_price(model: &str) -> Option<Price> {
     let undated = model.rsplit_once('-').filter(|(_, date)| date.len() == 8).map_or(model, |(name, _)| name);
     LIST_PRICES.iter().find(|(id, _)| *id == undated).map(|(_, price)| *price)
+}
+
+/// Every model in the list of prices takes a million tokens.
+pub fn window(model: &str) -> Option<Window> {
+    list_price(model).map(|_| Window(1_000_000))
 }
 
 /// A model without a price gets the dearest of its class, so that spend is not understated.

@@ -9,9 +9,11 @@ use crate::{
     ids::PoolName,
     models::{self, Class},
     usage::{Money, Price},
+    window::Window,
 };
 
 pub const ANTHROPIC_API_KEY: &str = "ANTHROPIC_API_KEY";
+const SMALLEST_WINDOW: Window = Window(8_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,6 +47,8 @@ impl LongCache {
 pub struct Pool {
     pub kind: PoolKind,
     pub model: String,
+    pub class: Class,
+    pub window: Window,
     pub effort: Option<String>,
     pub long_cache: LongCache,
     /// The command is the program with its first arguments. It is empty exactly for the kinds that run no program.
@@ -68,6 +72,7 @@ struct WrittenPool {
     kind: PoolKind,
     model: Option<String>,
     class: Option<Class>,
+    context_tokens: Option<u32>,
     effort: Option<String>,
     long_cache: Option<LongCache>,
     #[serde(default)]
@@ -170,10 +175,18 @@ impl TryFrom<WrittenPool> for Pool {
         if timeout.is_zero() || max_job == Money(0) {
             return Err("`timeout` and `max_job_usd` must be above zero, or no job could finish".into());
         }
+        let window = written.context_tokens.map(|tokens| Window(tokens.into())).or_else(|| models::window(&model));
+        if window.is_some_and(|window| window < SMALLEST_WINDOW) {
+            return Err(format!(
+                "`context_tokens` counts single tokens, and no review fits in under {SMALLEST_WINDOW}"
+            ));
+        }
         let price = written.price.map(Price::from).or_else(|| models::list_price(&model));
         Ok(Self {
             kind: written.kind,
             model,
+            class,
+            window: window.unwrap_or(Window::OF_UNKNOWN_MODELS),
             fallback: written.fallback,
             effort: written.effort,
             long_cache: written.long_cache.unwrap_or_default(),
@@ -216,6 +229,7 @@ mod tests {
         for (written, key) in [
             ("kind = 'openai'", "`base_url`"),
             ("kind = 'anthropic'\ncommand = ['claude']", "`command`"),
+            ("kind = 'anthropic'\ncontext_tokens = 128", "`context_tokens`"),
             ("kind = 'claude-code'\nlong_cache = 'always'", "`long_cache`"),
         ] {
             assert!(toml::from_str::<Pool>(written).unwrap_err().message().contains(key), "{written}");

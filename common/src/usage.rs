@@ -92,6 +92,10 @@ impl Money {
         self.0 as f64 / 1e6
     }
 
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count))
+    }
+
     /// People write money in a file as dollars.
     pub fn deserialize_usd<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let usd = f64::deserialize(deserializer)?;

@@ -11,6 +11,7 @@ use crate::{
     ids::{ClaimId, JobId, PoolName, ReviewId, WorkerId},
     instrument::{Baseline, Finding, Instrument},
     usage::{Money, Price, Usage},
+    window::Window,
 };
 
 /// One worker's hold on one job.
@@ -115,6 +116,8 @@ pub struct Grant {
     pub task: Task,
     pub pool: PoolName,
     pub model: String,
+    #[serde(default = "Window::unlimited")]
+    pub window: Window,
     pub allowance: Money,
     pub price: Price,
     pub timeout: Duration,
@@ -127,4 +130,14 @@ pub struct Grant {
 pub enum Task {
     Evaluate { slot: u32, instrument: Arc<Instrument> },
     Recurrence { prompt: String, findings: Vec<Finding>, settled: Vec<Finding> },
+}
+
+impl Task {
+    /// The size of the task's first request.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Evaluate { instrument, .. } => instrument.bytes(),
+            Self::Recurrence { prompt, .. } => prompt.len(),
+        }
+    }
 }

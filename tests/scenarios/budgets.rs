@@ -57,19 +57,21 @@ fn reviews_that_ask_at_once_share_a_budget_that_covers_one(mode: Mode) {
 }
 
 fn review_escalates_at_its_ceiling_and_retry_grants_as_much_again(mode: Mode) {
-    let world = World::new(mode.with_config("max_review_usd = 0.012"));
+    // At these prices a round costs $0.30, which is more than its estimate.
+    let pool = "price = { input = 1000, output = 0, cache_read = 0, cache_write = 0 }".into();
+    let world = World::new(Setup { pool, ..mode.with_config("max_review_usd = 0.75") });
     for (draft, code) in [0, 0, 4].into_iter().enumerate() {
         world.repo.push("a.txt", &format!("draft {draft}\n"));
         world.review(code);
     }
     let status = world.run(&["status"]).json(4);
-    assert_eq!((&status["escalation"], &status["usage"]["usd"]), (&json!("review_ceiling"), &json!(0.0102)));
-    assert_eq!([0, 3].map(|job| world.model.jobs()[job].request["max_usd"].clone()), [0.004, 0.0023]);
+    assert_eq!((&status["escalation"], &status["usage"]["usd"]), (&json!("review_ceiling"), &json!(0.6)));
+    assert_eq!([0, 3].map(|job| world.model.jobs()[job].request["max_usd"].clone()), [0.25, 0.15]);
     world.repo.push("a.txt", "a push ends no escalation\n");
     world.review(4);
     world.run(&["retry", "--as-human"]).exits(0);
     world.review(0);
-    assert_eq!(world.model.jobs()[6].request["max_usd"], 0.004);
+    assert_eq!(world.model.jobs()[6].request["max_usd"], 0.25);
 }
 
 fn server_with_no_budget_has_one_and_says_so(mode: Mode) {
@@ -80,9 +82,9 @@ fn server_with_no_budget_has_one_and_says_so(mode: Mode) {
 
 #[test]
 fn round_that_could_never_fit_escalates_and_says_why() {
-    let world = World::new(Mode::Embedded.with_config("[[budgets]]\nwindow = 'month'\nusd = 14"));
+    let world = World::new(Mode::Embedded.with_config("[[budgets]]\nwindow = 'month'\nusd = 0.2"));
     let reason = world.review(4)["reason"].to_string();
-    assert!(reason.contains("$15.00") && reason.contains("budget of $14.00 a month"), "{reason}");
+    assert!(reason.contains("must reserve $0.") && reason.contains("budget of $0.20 a month"), "{reason}");
     assert!(world.model.jobs().is_empty());
 }
 
@@ -157,7 +159,7 @@ fn review_that_cannot_run_lets_go_of_its_reservation(mode: Mode) {
 
 #[test]
 fn jobs_of_a_killed_command_hold_the_budget_against_another_branch() {
-    let world = World::new(Mode::Embedded.with_config("[[budgets]]\nusd = 20"));
+    let world = World::new(Mode::Embedded.with_config("[[budgets]]\nusd = 15.1"));
     world.model.script(|_| Reply::Hold);
     let review = world.spawn(&["review"]);
     world.model.wait_until_holding(3);

@@ -77,3 +77,26 @@ fn prompt_marks_off_all_that_the_change_wrote() {
     let job = &world.model.jobs()[0];
     insta::assert_snapshot!(format!("{}\n{}", job.context, job.prompt));
 }
+
+#[test]
+fn merged_commits_that_the_local_target_lacks_are_no_part_of_the_change() {
+    let world = World::new(Mode::Embedded);
+    world.review(0);
+    let behind = world.repo.git(&["rev-parse", "main"]);
+    world.repo.under_branch(|main| main.write("theirs.txt", "someone else's\n"));
+    world.repo.git(&["update-ref", "refs/remotes/origin/main", "main"]);
+    world.repo.git(&["branch", "--force", "main", &behind]);
+    assert_eq!(world.review(0)["base"], world.repo.git(&["rev-parse", "origin/main"]));
+    assert!(!world.model.jobs().pop().unwrap().prompt.contains("theirs.txt"));
+}
+
+#[test]
+fn command_gets_a_whole_checkout_of_a_sparse_blobless_clone() {
+    let world = World::new(Mode::Embedded.with_script(r#"cat far/away.txt >"$OUT/read"; relay"#));
+    world.repo.under_branch(|main| main.write("far/away.txt", "never fetched\n"));
+    world.repo.git(&["config", "uploadpack.allowFilter", "true"]);
+    let (url, clone) = (format!("file://{}", world.repo.dir.display()), world.path("clone").display().to_string());
+    world.repo.git(&["clone", "--quiet", "--filter=blob:none", "--sparse", &url, &clone]);
+    world.run(&["review", "-C", &clone, "--base", "origin/main"]).exits(0);
+    assert_eq!(std::fs::read_to_string(world.path("read")).unwrap(), "never fetched\n");
+}

@@ -193,3 +193,30 @@ fn second_review_in_one_worktree_starts_nothing() {
     watcher.finish().exits(0);
     assert_eq!(world.model.jobs().len(), 3);
 }
+
+#[test]
+fn finding_of_a_short_round_is_shown_once_and_needs_a_ruling_even_after_a_push() {
+    for is_pushed in [false, true] {
+        let world = World::new(Mode::Embedded);
+        world
+            .model
+            .script(|job| if job.slot == 1 { job.finds("a.txt", 3, "three", "a crowd") } else { Reply::stop("crash") });
+        assert!(world.run_plain(&["review"]).exits(4).stdout.contains("a crowd"));
+        world.model.script(|job| job.clean());
+        if is_pushed {
+            world.repo.push("a.txt", "pushed\n");
+        }
+        world.run(&["retry", "--as-human"]).exits(0);
+        let status = world.review(1);
+        assert_eq!((&status["pending"], &status["findings"][0]["reasons"]), (&json!(["F1"]), &json!(["a crowd"])));
+        assert_eq!(status["rounds"][0]["outcome"], if is_pushed { "superseded" } else { "findings" });
+    }
+}
+
+#[test]
+fn answer_below_the_declared_class_is_no_verdict() {
+    let pool = "model = 'large-1'\nclass = 'opus'".to_owned();
+    let world = World::new(brake1_testing::Setup { pool, ..Mode::Embedded.with_kind("openai") });
+    world.model.script(|job| Reply::AnswerAs("claude-sonnet-5-6", job.verdict(&[])));
+    assert_eq!(world.review(4)["jobs"][0]["stop"]["cause"], "lower_model");
+}

@@ -38,6 +38,7 @@ mod changes;
 #[cfg(feature = "services")]
 mod claude_code;
 mod commands;
+mod context;
 #[cfg(feature = "services")]
 mod deploy;
 mod doctor;
@@ -53,10 +54,12 @@ mod limits;
 mod lost_verdicts;
 #[cfg(feature = "services")]
 mod monitoring;
+mod naming;
 mod openapi;
 mod operational_copy;
 mod outages;
 mod pages;
+mod parts;
 mod policy;
 mod recurrence;
 mod report;
@@ -68,4 +71,5 @@ mod sign_in;
 mod stores;
 #[cfg(feature = "services")]
 mod tls;
+mod too_long;
 mod upgrade;

@@ -132,3 +132,16 @@ fn bad_credential_and_escalation_are_each_told_once_as_plain_text(mode: Mode) {
         "{texts:?}"
     );
 }
+
+#[test]
+fn credential_is_masked_in_a_notification() {
+    let mut setup = Setup::from(Mode::Serve);
+    let chat = Chat::of(&mut setup);
+    let world = World::new(setup);
+    let key = ["ghp_", "q7ZrT2mKx9WbN4vHc8", "LsD3yPf6GjA5uE1oRi"].concat();
+    let refusal =
+        json!({ "stopped": { "cause": "auth", "retry_after": 3_600, "message": format!("{key} was refused") } });
+    world.model.script(move |_| Reply::Raw(refusal.to_string()));
+    open_reviews(&world, 1);
+    assert!(chat.wait_for(1)[0].contains("REDACTED was refused"));
+}

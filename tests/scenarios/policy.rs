@@ -202,3 +202,15 @@ fn skip_loses_no_verdict_of_an_open_round() {
     world.model.script(|job| job.clean());
     assert_eq!(world.review(1)["findings"][0]["reasons"], json!(["kept"]));
 }
+
+#[test]
+fn pass_by_round_cap_names_the_accepted_findings_whose_quotes_still_stand() {
+    let world = World::new(Mode::Embedded);
+    world.repo.set_policy("max_rounds = 1");
+    world.model.script(|job| job.finds("a.txt", 1, ["one", "two", "three"][job.slot as usize - 1], "wrong"));
+    world.review(1);
+    world.run(&["accept", "F1", "F3"]).exits(0);
+    world.run(&["reject", "F2", "--reason", "by design"]).exits(0);
+    world.repo.push("a.txt", "1\ntwo\n  three\n");
+    assert!(world.review(0)["reason"].as_str().unwrap().contains("still stand as they were quoted (F3)"));
+}

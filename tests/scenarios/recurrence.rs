@@ -6,6 +6,7 @@ use serde_json::json;
 in_every_mode!(
     repeat_escalates_and_only_a_human_rules_on_it,
     distinct_gives_the_finding_back_to_the_author,
+    human_who_accepts_a_repeat_overturns_the_rejection,
     answer_with_unknown_ids_is_a_stop,
     check_outlives_a_push_and_hides_findings_until_it_answers,
 );
@@ -70,7 +71,8 @@ fn answer_with_unknown_ids_is_a_stop(mode: Mode) {
         3 => Reply::Answer(json!({})),
         _ => job.clean(),
     });
-    assert_eq!(world.review(4)["findings"].as_array().unwrap().len(), 1);
+    assert_eq!(world.review(4)["pending"], json!(["F2"]), "whoever may override sees what is unchecked");
+    world.run(&["reject", "F2", "--reason", "as before"]).fails_with(&["still to be checked"]);
     world.run(&["retry", "--as-human"]).exits(0);
     assert_eq!(world.review(1)["findings"][1]["repeats"], json!(null));
     assert_eq!(world.model.seats().len(), 6);
@@ -85,4 +87,37 @@ fn check_outlives_a_push_and_hides_findings_until_it_answers(mode: Mode) {
     world.model.script(|_| repeats("F2", "F1"));
     review.finish().exits(4);
     assert_eq!(world.model.jobs().len(), 7);
+}
+
+fn human_who_accepts_a_repeat_overturns_the_rejection(mode: Mode) {
+    let world = after_a_rejection(mode, |_| repeats("F2", "F1"));
+    world.repo.set_policy("on_standing_rejections = 'hold'");
+    world.review(4);
+    world.run(&["accept", "F2", "--as-human"]).exits(0);
+    world.repo.push("a.txt", "fixed\n");
+    let passed = world.review(0);
+    assert_eq!(
+        (&passed["reason"], &passed["findings"][0]["overturned_by"]),
+        (&json!("round 3 came back clean"), &json!("F2"))
+    );
+    let prompt = world.model.jobs().pop().unwrap().prompt;
+    assert!(prompt.contains("that were accepted") && !prompt.contains("that were rejected"));
+}
+
+#[test]
+fn evaluators_are_not_told_to_check_an_acceptance_whose_repeat_a_human_rejected() {
+    let world = World::new(Mode::Embedded);
+    world.model.script(|job| match job.round {
+        _ if job.is_recurrence => repeats("F2", "F1"),
+        1 | 2 => job.finds("a.txt", 3, "three", "a crowd"),
+        _ => job.clean(),
+    });
+    world.review(1);
+    world.run(&["accept", "F1"]).exits(0);
+    world.repo.push("b.txt", "no real fix\n");
+    world.review(4);
+    world.run(&["reject", "F2", "--reason", "three is fine", "--as-human"]).exits(0);
+    world.review(0);
+    let prompt = world.model.jobs().pop().unwrap().prompt;
+    assert!(prompt.contains("that were rejected") && !prompt.contains("that were accepted"));
 }

@@ -63,6 +63,11 @@ fn drop_blank_fields(value: &mut Value) {
 fn assert_shown_as_before(review: &Review, sample: &Value) {
     let mut sample = sample.clone();
     drop_blank_fields(&mut sample["summary"]);
+    if sample["status"]["escalation"] == "check_fell_short" {
+        // Format 1 hid the findings that such a check had not answered for.
+        let status = sample["status"].as_object_mut().unwrap();
+        ["findings", "pending", "rounds"].into_iter().for_each(|key| drop(status.remove(key)));
+    }
     let gate = gate(Stored { reviews: vec![review.clone()], ..Stored::default() });
     let review = gate.review(review.id()).unwrap();
     let posting = Posting::of(review, gate.shared(), NOW).map(|posting| {

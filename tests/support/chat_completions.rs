@@ -46,7 +46,7 @@ pub async fn completions(State(model): State<Model>, headers: HeaderMap, body: S
         }
         choice(json!({}), stop_reason.or(Some(if calls.is_empty() { "stop" } else { "tool_calls" })));
 
-        let tokens = (body.len() / BYTES_PER_TOKEN) as u64;
+        let tokens = ((body.len() / BYTES_PER_TOKEN) as u64).min(model.kept_tokens());
         let (cache_read, cache_write_5m) = (tokens / 2, tokens / 8);
         let input = tokens - cache_read - cache_write_5m;
         model.bill(Bill { input, output: OUTPUT_TOKENS, cache_read, cache_write_5m, cache_write_1h: 0 });

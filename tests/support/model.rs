@@ -133,6 +133,7 @@ struct Log {
     held: usize,
     billed: Bill,
     latency: Duration,
+    kept_tokens: Option<u64>,
 }
 
 /// Tokens. Cache writes are apart by their lifetime.
@@ -226,6 +227,15 @@ impl Model {
 
     pub(crate) fn latency(&self) -> Duration {
         self.log.lock().unwrap().latency
+    }
+
+    /// Chat Completions drops all but this many tokens of a prompt, and says so only in its usage.
+    pub fn keep_tokens(&self, tokens: u64) {
+        self.log.lock().unwrap().kept_tokens = Some(tokens);
+    }
+
+    pub(crate) fn kept_tokens(&self) -> u64 {
+        self.log.lock().unwrap().kept_tokens.unwrap_or(u64::MAX)
     }
 
     /// Lets time pass for the prompt cache.

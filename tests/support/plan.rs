@@ -6,7 +6,7 @@ use brake1_common::{
     ids::AxisId,
     instrument::{Finding, Instrument},
 };
-use brake1_scheduler::rules::reads::{Audit, Panel, Plan, Position, Terms, Work};
+use brake1_scheduler::rules::reads::{Audit, Panel, Plan, Position, Sizing, Terms, Work};
 
 /// One panel of evaluators, who are all given this prompt.
 pub fn plan(
@@ -20,6 +20,6 @@ pub fn plan(
     let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
     let panel = Panel { instrument: instrument.digest(), axes, gates: true };
     let instruments = vec![(panel.instrument.clone(), Arc::new(instrument))];
-    let work = Work::Audit(Audit { evaluators, panels: vec![panel] });
-    Plan { position, earlier, intent: None, terms: Terms::default(), work, instruments }
+    let work = Work::Audit(Audit { evaluators, panels: vec![panel], divided: Vec::new() });
+    Plan { position, earlier, sizing: Sizing::default(), intent: None, terms: Terms::default(), work, instruments }
 }

@@ -29,6 +29,16 @@ impl From<Stop> for Outcome {
     }
 }
 
+impl Outcome {
+    /// Completes the stop of a request that was too long, whose `window` is so far the limit that the provider named.
+    pub(crate) fn with_next_window(mut self, grant: &Grant, sent_bytes: usize) -> Self {
+        if let Answer::Stopped(Stop { cause, window, .. }) = &mut self.answer {
+            *window = (*cause == Cause::TooLong).then(|| grant.window.after_refusal(sent_bytes, *window));
+        }
+        self
+    }
+}
+
 pub struct Runner {
     workspace: Workspace,
     /// A pool that cannot be used turns its jobs away, and says why.
@@ -80,7 +90,7 @@ impl Runner {
             }
         }
         secrets.redact(&mut outcome.answer);
-        files.remove().await;
+        self.workspace.remove(files).await;
         Ok(outcome)
     }
 }

@@ -10,6 +10,7 @@ use brake1_common::{
     git::{Blob, ChangedFile, Entry, Git, Objects, Patch},
     ids::Sha,
     instrument::Baseline,
+    quote::Searchable,
     text,
 };
 
@@ -25,7 +26,8 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
         let relative = Path::new(&raised.path).strip_prefix(checkout).map(|path| path.to_string_lossy().into_owned());
         raised.path = relative.unwrap_or_else(|_| raised.path.trim_start_matches("./").to_owned());
         for (path, source, found) in candidates(&raised.path, &changed) {
-            if let Some(lines) = files.text(&path, source).await?.and_then(|text| text.find(raised)) {
+            if let Some(lines) = files.text(&path, source).await?.and_then(|text| text.find(&raised.quote, raised.line))
+            {
                 (raised.path, raised.line, raised.last_line, raised.found) = (path, lines.0, lines.1, found);
                 break;
             }
@@ -70,63 +72,5 @@ impl Files<'_> {
         let text =
             if let Some(Blob::Bytes(bytes)) = blob { Some(Searchable::new(&text::decode(&bytes))) } else { None };
         Ok(vacant.insert(text).as_ref())
-    }
-}
-
-/// Each run of white space becomes one space, since models do not keep indentation or line endings.
-struct Searchable {
-    text: String,
-    /// These offsets into `text` lead from a match back to its line.
-    line_starts: Vec<usize>,
-}
-
-impl Searchable {
-    fn new(original: &str) -> Self {
-        let (mut text, mut line_starts) = (String::with_capacity(original.len()), Vec::new());
-        for line in original.lines() {
-            line_starts.push(text.len());
-            line.split_whitespace().for_each(|word| text.extend([word, " "]));
-        }
-        Self { text, line_starts }
-    }
-
-    /// A quote may occur several times, so the occurrence nearest to the cited line gives the first and last line.
-    fn find(&self, raised: &Raised) -> Option<(u32, u32)> {
-        let unsigned = text::join(raised.quote.lines().map(|line| line.strip_prefix(['+', '-']).unwrap_or(line)), "\n");
-        [&raised.quote, &unsigned].into_iter().find_map(|quote| {
-            let quote = Self::new(quote).text;
-            let quote = Some(quote.trim_end()).filter(|quote| !quote.is_empty())?;
-            let line_of = |offset| self.line_starts.partition_point(|start| *start <= offset) as u32;
-            let occurrences =
-                self.text.match_indices(quote).map(|(at, _)| (line_of(at), line_of(at + quote.len() - 1)));
-            occurrences.min_by_key(|(first, _)| first.abs_diff(raised.line))
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn find(file: &str, quote: &str, line: u32) -> Option<(u32, u32)> {
-        let (path, reason) = (String::new(), String::new());
-        let raised = Raised { path, line, last_line: line, quote: quote.into(), reason, found: Found::Nowhere };
-        Searchable::new(file).find(&raised)
-    }
-
-    #[test]
-    fn nearest_occurrence_wins() {
-        assert_eq!(find("x();\n\n\ny();\nx();\n", "x();", 4), Some((5, 5)));
-    }
-
-    #[test]
-    fn indentation_line_endings_and_diff_signs_do_not_matter() {
-        assert_eq!(find("\r\nif a {\r\n\r\n\tb();\r\n}\r\n", "+if a {\n+\n+    b();", 9), Some((2, 4)));
-    }
-
-    #[test]
-    fn an_empty_or_altered_quote_is_nowhere() {
-        assert_eq!(find("a <= b\n", " \n", 1), None);
-        assert_eq!(find("a <= b\n", "a < b", 1), None);
     }
 }

@@ -5,7 +5,11 @@ use bstr::ByteSlice as _;
 use serde::{Deserialize, Serialize};
 
 use super::Git;
-use crate::{ids::Sha, instrument::Baseline};
+use crate::{
+    ids::{Digest, Sha},
+    instrument::Baseline,
+    text::visible,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +40,16 @@ impl ChangedFile {
     /// A file goes by its name at the head, or by its old name if the change deletes it.
     pub fn path(&self) -> &str {
         self.after.as_ref().or(self.before.as_ref()).map_or("", |entry| &entry.path)
+    }
+
+    /// The name of the file's patch as an attachment, which is safe whatever the path is.
+    pub fn patch_name(&self) -> String {
+        format!("patch-{}.diff", &Digest::of([self.path()]).short()[..12])
+    }
+
+    /// The file's line in a list of attached patches.
+    pub fn listing(&self) -> String {
+        format!("{} {}\n", self.patch_name(), visible(self.path()))
     }
 
     /// A renamed file has two paths.

@@ -3,6 +3,7 @@
 mod cache_bound;
 mod change;
 mod credential;
+mod edits;
 mod mirror;
 mod objects;
 mod patch;

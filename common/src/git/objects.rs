@@ -13,6 +13,8 @@ use crate::ids::Sha;
 
 /// The deadline is long, since a partial clone may have to fetch the object first.
 const DEADLINE: Duration = Duration::from_mins(5);
+/// This much of a blob tells whether it is binary.
+const START_BYTES: u64 = 1 << 20;
 
 pub struct Objects {
     _git: Child,
@@ -20,13 +22,25 @@ pub struct Objects {
     replies: BufReader<ChildStdout>,
 }
 
-/// A blob over the caller's limit is not kept in memory.
+/// Of a blob over the caller's limit, only the start is kept in memory.
 pub enum Blob {
     Bytes(Vec<u8>),
-    TooBig { size: u64 },
+    TooBig { size: u64, start: Vec<u8> },
 }
 
 impl Git {
+    /// A partial clone fetches an object only when it reads it itself, and a checkout that borrows its objects does not.
+    pub async fn fetch_missing_blobs(&self, commit: &Sha) -> anyhow::Result<()> {
+        let promisors =
+            self.try_run(&["config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$"]).await?;
+        if promisors.stdout.is_empty() {
+            return Ok(());
+        }
+        let empty_tree = self.text(&["hash-object", "-t", "tree", "/dev/null"]).await?;
+        // To count lines git needs every blob, and it asks for all that are missing in one request.
+        self.run(&["diff-tree", "-r", "--shortstat", &empty_tree, commit.as_str()]).await.map(drop)
+    }
+
     pub fn objects(&self) -> anyhow::Result<Objects> {
         let mut command = self.command(&["cat-file", "--batch"]);
         let mut git = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn())
@@ -71,8 +85,10 @@ impl Objects {
             let [_, kind, size] = header.split_whitespace().collect::<Vec<_>>()[..] else { bail!("git stopped") };
             let size: u64 = size.parse()?;
             let blob = if size > max_bytes {
-                tokio::io::copy_buf(&mut (&mut self.replies).take(size), &mut tokio::io::sink()).await?;
-                Blob::TooBig { size }
+                let (mut blob, mut start) = ((&mut self.replies).take(size), Vec::new());
+                (&mut blob).take(START_BYTES).read_to_end(&mut start).await?;
+                tokio::io::copy_buf(&mut blob, &mut tokio::io::sink()).await?;
+                Blob::TooBig { size, start }
             } else {
                 let mut bytes = vec![0; usize::try_from(size)?];
                 self.replies.read_exact(&mut bytes).await?;

@@ -4,12 +4,14 @@
 use std::{borrow::Cow, fmt::Write as _, ops::Range};
 
 use bstr::ByteSlice as _;
-use gix_imara_diff::{Algorithm, Diff, Hunk, InternedInput, Token};
+use gix_imara_diff::{InternedInput, Token};
 
-use super::{Blob, ChangedFile, Entry, Mode, Objects};
-use crate::text::visible;
+use super::{Blob, ChangedFile, Entry, Mode, Objects, edits};
+use crate::{ids::Sha, text::visible};
 
 const CONTEXT_LINES: u32 = 3;
+/// Two versions of this size are compared in a moment, so they need no thread of their own.
+const SMALL_FILE_BYTES: usize = 64 << 10;
 
 /// A patch shows either the unchanged lines near its edits, or all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +25,7 @@ pub struct Patch {
     pub title: String,
     /// The hunks are in unified format, and are empty when no text changed or there is none to show.
     pub hunks: String,
-    /// A version is over [`Patch::MAX_FILE_BYTES`], so the two were not compared.
+    /// A version is text of over [`Patch::MAX_FILE_BYTES`], so the two were not compared.
     pub too_big: bool,
 }
 
@@ -43,30 +45,34 @@ impl Patch {
         Version::of(bytes).note == Some(BINARY)
     }
 
-    /// A line counts as edited if it is added or removed.
-    pub fn edited_lines(&self) -> usize {
-        self.hunks.lines().filter(|line| line.starts_with(['+', '-'])).count()
-    }
-
     async fn draw_up(objects: &mut Objects, file: &ChangedFile, unchanged: Unchanged) -> anyhow::Result<Self> {
         let title = title(file);
         if file.before.as_ref().map(|entry| &entry.sha) == file.after.as_ref().map(|entry| &entry.sha) {
             return Ok(Self { title: format!("{title}, content unchanged"), hunks: String::new(), too_big: false });
         }
-        match (content(objects, file.before.as_ref()).await?, content(objects, file.after.as_ref()).await?) {
-            (Blob::Bytes(before), Blob::Bytes(after)) => {
-                let large = before.len() + after.len() > 64 << 10;
-                let compare = move || Self::between(title, &before, &after, unchanged);
-                Ok(if large { tokio::task::spawn_blocking(compare).await? } else { compare() })
-            }
-            (_, Blob::TooBig { size }) | (Blob::TooBig { size }, _) => {
-                let title = format!("{title}, {size} bytes, too big to compare");
-                Ok(Self { title, hunks: String::new(), too_big: true })
-            }
+        let (before, after) =
+            (content(objects, file.before.as_ref()).await?, content(objects, file.after.as_ref()).await?);
+        let sizes = [before.size(), after.size()];
+        let (Some(before), Some(after)) = (before.comparable(), after.comparable()) else {
+            let title = format!("{title}, {} bytes, too big to compare", sizes[0].max(sizes[1]));
+            return Ok(Self { title, hunks: String::new(), too_big: true });
+        };
+        if before.len() + after.len() <= SMALL_FILE_BYTES {
+            return Ok(Self::between(title, [&before, &after], sizes, None, unchanged));
         }
+        let blobs = file.before.as_ref().zip(file.after.as_ref()).map(|(old, new)| [old.sha.clone(), new.sha.clone()]);
+        Ok(tokio::task::spawn_blocking(move || Self::between(title, [&before, &after], sizes, blobs, unchanged))
+            .await?)
     }
 
-    fn between(mut title: String, before: &[u8], after: &[u8], unchanged: Unchanged) -> Self {
+    /// With `blobs`, the edits are remembered.
+    fn between(
+        mut title: String,
+        [before, after]: [&[u8]; 2],
+        [old_size, new_size]: [u64; 2],
+        blobs: Option<[Sha; 2]>,
+        unchanged: Unchanged,
+    ) -> Self {
         let (old, new) = (Version::of(before), Version::of(after));
         match (old.note, new.note) {
             (old, new) if old == new || before.is_empty() => title.extend(new.map(|note| format!(", {note}"))),
@@ -76,9 +82,26 @@ impl Patch {
             }
         }
         if old.note == Some(BINARY) || new.note == Some(BINARY) {
-            title += &format!(", {} to {} bytes", before.len(), after.len());
+            title += &format!(", {old_size} to {new_size} bytes");
         }
-        Self { title, hunks: hunks(&old.lines, &new.lines, unchanged), too_big: false }
+        Self { title, hunks: hunks(&old.lines, &new.lines, blobs, unchanged), too_big: false }
+    }
+}
+
+impl Blob {
+    fn size(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::TooBig { size, .. } => *size,
+        }
+    }
+
+    /// A binary file has no lines, so its start will do.
+    fn comparable(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::TooBig { start, .. } => Some(start).filter(|start| Patch::is_binary(start)),
+        }
     }
 }
 
@@ -134,11 +157,9 @@ impl<'a> Version<'a> {
     }
 }
 
-fn hunks(before: &[u8], after: &[u8], unchanged: Unchanged) -> String {
+fn hunks(before: &[u8], after: &[u8], blobs: Option<[Sha; 2]>, unchanged: Unchanged) -> String {
     let input = InternedInput::new(before, after);
-    let mut diff = Diff::compute(Algorithm::Myers, &input);
-    diff.postprocess_lines(&input);
-    let edits: Vec<Hunk> = diff.hunks().collect();
+    let edits = blobs.map_or_else(|| edits::find(&input), |blobs| edits::remembered(&blobs, &input));
 
     let mut out = String::new();
     let print = |out: &mut String, sign: char, tokens: &[Token], lines: Range<u32>| {
@@ -191,7 +212,8 @@ mod tests {
     use super::*;
 
     fn patch(before: &[u8], after: &[u8]) -> Patch {
-        Patch::between("f".into(), before, after, Unchanged::NearEdits)
+        let sizes = [before, after].map(|version| version.len() as u64);
+        Patch::between("f".into(), [before, after], sizes, None, Unchanged::NearEdits)
     }
 
     #[test]
@@ -252,7 +274,7 @@ mod tests {
             let without = |mark| lines.iter().filter(|line| line.1 != mark).map(|line| line.0.clone()).collect();
             let (before, after): (Vec<String>, Vec<String>) = (without(0), without(1));
             let file = |lines: &[String]| lines.iter().flat_map(|line| [line.as_str(), "\n"]).collect::<String>();
-            let shown = |unchanged| hunks(file(&before).as_bytes(), file(&after).as_bytes(), unchanged);
+            let shown = |unchanged| hunks(file(&before).as_bytes(), file(&after).as_bytes(), None, unchanged);
             prop_assert_eq!(&apply(&before, &shown(Unchanged::NearEdits)), &after);
 
             let whole = shown(Unchanged::All);

@@ -4,7 +4,7 @@ use brake1_common::{pool::Usd, usage::Money};
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use serde::{Deserialize, Serialize};
 
-use super::glob::Globs;
+use super::{glob::Globs, repo_url::canonical_name};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenBudget")]
@@ -117,11 +117,6 @@ impl RepoPattern {
         let tails = name.match_indices(['/', ':']).map(|(at, _)| &name[at + 1..]);
         [name.as_str()].into_iter().chain(tails).any(|tail| self.globs.matches(tail))
     }
-}
-
-/// The spellings of one URL share one budget.
-pub fn canonical_name(repo: &str) -> String {
-    repo.trim().to_lowercase().trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned()
 }
 
 #[cfg(test)]

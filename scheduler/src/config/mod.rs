@@ -5,6 +5,7 @@ mod budget;
 mod github;
 mod glob;
 pub mod policy;
+mod repo_url;
 mod services;
 mod settings;
 pub(crate) mod toml_file;
@@ -24,7 +25,7 @@ use brake1_common::{
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use self::{budget::*, github::*, glob::Globs, services::*, settings::Settings};
+pub use self::{budget::*, github::*, glob::Globs, repo_url::*, services::*, settings::Settings};
 use self::{
     policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
     toml_file::TomlFile,

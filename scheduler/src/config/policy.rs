@@ -87,7 +87,7 @@ macro_rules! keys {
         }
 
         const KEYS: &[&str] =
-            &[$(stringify!($key),)* "context", "context.rules", "context.skills", "context.exclude"];
+            &[$(stringify!($key),)* "context", "context.rules", "context.folder_rules", "context.skills", "context.exclude"];
 
         impl Default for Policy {
             fn default() -> Self {
@@ -99,17 +99,22 @@ macro_rules! keys {
             /// Sets what the layer names, and returns the keys that were left as they are for being locked.
             fn overlay(&mut self, layer: &WrittenPolicy, locked: &[String]) -> Vec<&'static str> {
                 let mut ignored = Vec::new();
+                let is_locked = |key: &str| locked.iter().any(|lock| lock == key || key.split('.').next() == Some(lock));
                 let mut allows = |key: &'static str| {
-                    let is_locked = locked.iter().any(|lock| lock == key || key.split('.').next() == Some(lock));
-                    ignored.extend(is_locked.then_some(key));
-                    !is_locked
+                    ignored.extend(is_locked(key).then_some(key));
+                    !is_locked(key)
                 };
                 $(if let Some(value) = layer.$key.as_ref().filter(|_| allows(stringify!($key))) {
                     self.$key = Clone::clone(value.get_ref());
                 })*
                 let (own, written) = (&mut self.context, &layer.context);
+                // A layer's own `rules` replace all the names that came before, also those that are looked for in folders.
+                if written.rules.is_some() && !is_locked("context.rules") && !is_locked("context.folder_rules") {
+                    own.folder_rules = PathGlobs::default();
+                }
                 for (key, own, written) in [
                     ("context.rules", &mut own.rules, &written.rules),
+                    ("context.folder_rules", &mut own.folder_rules, &written.folder_rules),
                     ("context.skills", &mut own.skills, &written.skills),
                     ("context.exclude", &mut own.exclude, &written.exclude),
                 ] {
@@ -135,16 +140,29 @@ keys! {
     pool: PoolName = PoolName::default(),
     language: String = "en".to_owned(),
     exempt: PathGlobs = PathGlobs::default(),
+    generated: PathGlobs = lock_files(),
     authors: Vec<String> = Vec::new(),
     escalate_to: Vec<Mention> = Vec::new(),
     required_checks: Vec<String> = Vec::new(),
     axes: Axes = Axes::default(),
 }
 
+/// The lock files of the common package managers.
+fn lock_files() -> PathGlobs {
+    PathGlobs(Globs::built_in(&[
+        "**/{package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,deno.lock}",
+        "**/{poetry.lock,uv.lock,Pipfile.lock,pdm.lock,pixi.lock}",
+        "**/{Cargo.lock,go.sum,go.work.sum,Gemfile.lock,composer.lock,mix.lock,pubspec.lock}",
+        "**/{Podfile.lock,Package.resolved,packages.lock.json,gradle.lockfile,flake.lock,.terraform.lock.hcl}",
+    ]))
+}
+
 /// Which files are standing instructions, and of what kind.
 #[derive(Clone, Debug, Serialize)]
 pub struct ContextGlobs {
     rules: PathGlobs,
+    /// A file with one of these names is a rule for the changes in its folder and below.
+    folder_rules: PathGlobs,
     skills: PathGlobs,
     exclude: PathGlobs,
 }
@@ -153,11 +171,12 @@ pub struct ContextGlobs {
 #[serde(deny_unknown_fields)]
 struct WrittenContext {
     rules: Option<PathGlobs>,
+    folder_rules: Option<PathGlobs>,
     skills: Option<PathGlobs>,
     exclude: Option<PathGlobs>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstructionKind {
     Rule,
     Skill,
@@ -165,9 +184,20 @@ pub enum InstructionKind {
 
 impl Default for ContextGlobs {
     fn default() -> Self {
-        let rules = ["CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules/**/*.md", "rules/**/*.md"];
+        let rules = [
+            "CLAUDE.md",
+            "AGENTS.md",
+            "REVIEW.md",
+            ".claude/CLAUDE.md",
+            ".claude/rules/**/*.md",
+            "rules/**/*.md",
+            ".cursor/rules",
+            ".cursor/rules/**/*.{md,mdc}",
+            ".github/copilot-instructions.md",
+        ];
         Self {
             rules: PathGlobs(Globs::built_in(&rules)),
+            folder_rules: PathGlobs(Globs::built_in(&["CLAUDE.md", "AGENTS.md"])),
             skills: PathGlobs(Globs::built_in(&[".claude/skills/*/SKILL.md", "skills/*/SKILL.md"])),
             exclude: PathGlobs::default(),
         }
@@ -179,6 +209,12 @@ impl ContextGlobs {
         let kinds = [(&self.rules, InstructionKind::Rule), (&self.skills, InstructionKind::Skill)];
         let (_, kind) = kinds.into_iter().find(|(globs, _)| globs.matches(path))?;
         (!self.excludes(path)).then_some(kind)
+    }
+
+    /// The folder that this file is a rule for, if it is named as one.
+    pub fn folder_ruled_by<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        self.folder_rules.matches(name).then_some(folder)
     }
 
     pub fn excludes(&self, path: &str) -> bool {

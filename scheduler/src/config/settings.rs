@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use brake1_common::{ids::PoolName, pool::Pool, usage::Money};
+use brake1_common::{ids::PoolName, pool::Pool, usage::Money, window::Window};
 
 use super::budget::Budget;
 
@@ -29,6 +29,11 @@ impl Settings {
     pub fn with_fallbacks<'a>(&'a self, pool: &PoolName) -> impl Iterator<Item = (&'a PoolName, &'a Pool)> + use<'a> {
         let next = |(_, pool): &(_, &Pool)| self.pools.get_key_value(pool.fallback.as_ref()?);
         std::iter::successors(self.pools.get_key_value(pool), next)
+    }
+
+    /// The smallest window of the pool and its fallbacks, since any of them may get a job.
+    pub fn window(&self, pool: &PoolName) -> Window {
+        self.with_fallbacks(pool).map(|(_, pool)| pool.window).min().unwrap_or(Window::OF_UNKNOWN_MODELS)
     }
 
     /// How many jobs all pools together may run at once.

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use async_trait::async_trait;
-use brake1_common::git::{Credential, Git};
+use brake1_common::{
+    git::{Credential, Git},
+    ids::Sha,
+};
 
-use super::wanted::Wanted;
+use super::wanted::{PullName, Wanted};
 use crate::rules::{
     reads::{Position, Pull, Read, Subject},
     review::News,
@@ -16,6 +19,20 @@ pub struct Forges {
     pub branches: Arc<dyn Forge>,
     pub pulls: Option<Arc<dyn Forge>>,
 }
+
+/// A pull request from a branch of the repository itself.
+pub struct BranchPull {
+    pub name: PullName,
+    pub subject: Subject,
+    pub target: String,
+    pub is_open: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "GitHub says that there is no such pull request; if it was not deleted, check brake1's access to the repository"
+)]
+pub struct Missing;
 
 impl Forges {
     pub(super) fn of(&self, is_pull_request: bool) -> anyhow::Result<&dyn Forge> {
@@ -29,10 +46,29 @@ pub trait Forge: Send + Sync {
     /// What someone means, by its lasting names. The target is still blank.
     async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject>;
 
+    /// All the URLs by which this forge knows the repository at `url`. There are none if it is not this forge's.
+    fn urls(&self, _url: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn pulls_from(&self, _url: &str, _branch: &str) -> anyhow::Result<Vec<BranchPull>> {
+        Ok(Vec::new())
+    }
+
+    /// The names under which the subject may have a review: a branch's former names and tip, or a commit's branches.
+    async fn other_names(&self, _subject: &Subject) -> anyhow::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The name that the branch has now, if it was renamed after it stood at `head`.
+    async fn renamed_to(&self, _subject: &Subject, _head: &Sha) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The lasting name of the ref that someone gave as the base, or of the default branch.
     async fn target(&self, subject: &Subject, given: Option<&str>) -> anyhow::Result<String>;
 
-    /// Reads the refs afresh. None if the branch is gone.
+    /// Reads the refs afresh. None if the branch is gone, and the error `Missing` if it only seems so.
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
 
     /// A repository that holds the commits of a position.

@@ -79,8 +79,9 @@ impl Query {
 pub fn summary(review: &Review) -> Summary {
     let History { rounds, jobs, findings, .. } = review.history();
     let round = |&Round { number, outcome, .. }| {
-        let ruled =
-            |decision| findings.iter().filter(move |own| own.round == number && own.decision() == Some(decision));
+        let ruled = |decision| {
+            findings.iter().filter(move |own| own.round == number && findings.decision(own) == Some(decision))
+        };
         RoundSummary {
             outcome,
             cost: jobs.iter().filter(|job| job.round == number).map(|job| job.cost()).sum(),

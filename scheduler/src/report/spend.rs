@@ -6,6 +6,7 @@ use brake1_common::usage::{Money, Usage};
 use jiff::{ToSpan as _, civil::Date};
 use serde::{Deserialize, Serialize};
 
+use crate::config::Spellings;
 use crate::rules::money::{Account, Bought, Line};
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -94,19 +95,20 @@ impl Spending {
         let mut days: BTreeMap<_, _> = period.map(|day| (day, Sum::default())).collect();
         let (mut total, mut ledger) = (Sum::default(), Vec::new());
         let (mut repos, mut pools, mut outcomes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let mut spellings = Spellings::default();
         for (key, line) in accounts.iter().flat_map(|account| account.lines.iter().map(|line| (&account.key, line))) {
-            let heading = &line.heading;
+            let (heading, repo) = (&line.heading, spellings.first(&key.repo));
             let sums: [&mut Sum; 5] = [
                 &mut total,
                 days.entry(key.day).or_default(),
-                repos.entry(&*key.repo).or_default(),
+                repos.entry(repo.clone()).or_default(),
                 pools.entry((&heading.pool, &heading.model)).or_default(),
                 outcomes.entry(heading.outcome.name()).or_default(),
             ];
             sums.into_iter().for_each(|sum| sum.add(line));
             ledger.extend(with_ledger.then(|| LedgerRow {
                 day: key.day,
-                repo: key.repo.to_string(),
+                repo: repo.to_string(),
                 pool: heading.pool.to_string(),
                 model: heading.model.clone(),
                 outcome: heading.outcome.name().to_owned(),
@@ -126,7 +128,7 @@ impl Spending {
             held_usd: accounts.iter().map(|account| account.held).sum::<Money>().usd(),
             verdicts_carried: accounts.iter().map(|account| account.carried).sum(),
             days: days.into_iter().map(|(day, sum)| sum.slice(day.to_string())).collect(),
-            repos: dearest_first(repos, str::to_owned),
+            repos: dearest_first(repos, |repo| repo.to_string()),
             pools: dearest_first(pools, |(pool, model)| format!("{pool} ({model})")),
             outcomes: dearest_first(outcomes, str::to_owned),
             ledger,

@@ -75,6 +75,7 @@ pub enum Command {
 /// A subject that has just been found at a position.
 #[derive(Clone)]
 pub struct Opening {
+    pub id: ReviewId,
     pub subject: Subject,
     pub position: Position,
     pub trial: Trial,
@@ -120,9 +121,7 @@ impl Command {
     /// The reviews that must be in memory for this command, if they exist.
     pub fn reviews(&self) -> Vec<ReviewId> {
         match self {
-            Self::Open(opening) => {
-                [opening.subject.review_id()].into_iter().chain(opening.predecessor.clone()).collect()
-            }
+            Self::Open(opening) => [opening.id.clone()].into_iter().chain(opening.predecessor.clone()).collect(),
             Self::Read(id) | Self::Move(id, ..) => vec![id.clone()],
             _ => Vec::new(),
         }
@@ -273,14 +272,16 @@ impl Gate {
         Ok(())
     }
 
-    fn open(&mut self, Opening { subject, position, trial, predecessor }: Opening, now: Timestamp) {
-        let id = subject.review_id();
+    fn open(&mut self, Opening { id, subject, position, trial, predecessor }: Opening, now: Timestamp) {
         if self.review(&id).is_none() {
-            let review = match predecessor.and_then(|predecessor| self.review(&predecessor)) {
-                Some(predecessor) => predecessor.heir(subject.clone(), position.clone(), now),
-                None => Review::new(subject.clone(), position.clone(), now),
+            let new = Review::new(id.clone(), subject.clone(), position.clone(), now);
+            match predecessor.and_then(|predecessor| self.reviews.get_mut(&predecessor)) {
+                Some(predecessor) => {
+                    let heir = predecessor.review.hand_down(new, &mut self.shared);
+                    self.insert(heir)
+                }
+                None => self.insert(new),
             };
-            self.insert(review);
         }
         self.change(&id, |review| review.request(subject, &position, trial)).ok();
     }
@@ -373,7 +374,8 @@ impl Gate {
 
     fn hand_out_money(&mut self) {
         while let Some(waiter) = self.shared.budgets.next_turn() {
-            self.change(&waiter.review, |review| review.set_aside(waiter.need)).ok();
+            let amount = self.shared.budgets.amount_for(&waiter.repo, waiter.need);
+            self.change(&waiter.review, |review| review.set_aside(amount)).ok();
         }
         for balance in std::mem::take(&mut self.shared.budgets.newly_spent) {
             self.reworded.extend(self.shared.budgets.waiters().map(|waiter| waiter.review.clone()));

@@ -38,7 +38,10 @@ pub fn account(old: &Value) -> Value {
 /// Returns what is saved of the review, and then its history, in the order of its lists.
 pub fn review(old: &Value) -> Value {
     let (unfunded, reply) = (&old["unfunded"], |reply: &Value| Some(with_list(reply, "refusals", refusal)));
-    let for_budget = unfunded.get("waiting").map(|waiting| json!({ "budget": waiting }));
+    let for_budget = unfunded.get("waiting").map(|waiting| {
+        let need = json!({ "least": waiting["need"], "most": waiting["need"] });
+        json!({ "budget": { "need": need, "finishes_work": waiting["finishes_work"] } })
+    });
     let saved = json!({
         "id": old["id"], "subject": old["subject"], "opened_at": old["opened_at"], "inherits": old["inherits"],
         "position": old["position"], "is_closed": old["closed"], "standing": old["standing"],
@@ -55,7 +58,14 @@ pub fn review(old: &Value) -> Value {
         },
         "recurrence_check": old["check"], "conversation": with_list(&old["conversation"], "replies", reply),
     });
-    json!([saved, old["terms"], old["intent"], old["rounds"], old["jobs"], old["findings"], old["moves"]])
+    let findings = Vec::from_iter(items(&old["findings"]).map(finding));
+    json!([saved, old["terms"], old["intent"], old["rounds"], old["jobs"], findings, old["moves"]])
+}
+
+fn finding(old: &Value) -> Value {
+    let mut new = old.as_object().cloned().unwrap_or_default();
+    new.extend(["is_checked", "is_shown"].map(|key| (key.to_owned(), old["checked"].clone())));
+    new.into()
 }
 
 fn open_escalations(old: &Value) -> Vec<Value> {
@@ -70,7 +80,9 @@ fn open_escalations(old: &Value) -> Vec<Value> {
         old["ci_overdue"]
             .get(1)
             .map(|checks| json!({ "ci_overdue": { "since": old["ci_overdue"][0], "checks": checks } })),
-        old["unfunded"].get("at_ceiling").map(|ceiling| json!({ "review_ceiling": ceiling })),
+        old["unfunded"]
+            .get("at_ceiling")
+            .map(|ceiling| json!({ "review_ceiling": { "ceiling": ceiling, "estimate": 0 } })),
         old["unfunded"].get("too_dear").map(too_dear),
         old["held"].get(0).map(|_| json!({ "standing_rejections": old["held"] })),
     ];

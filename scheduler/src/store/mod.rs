@@ -34,7 +34,8 @@ pub enum Table {
     Notices,
     /// Webhooks that were answered and are still to be followed.
     Hints,
-    /// What is known to stand on GitHub, and which pull request last came from each branch.
+    /// What is known to stand on GitHub, which pull request last came from each branch, and which review a renamed
+    /// branch has.
     Notes,
 }
 

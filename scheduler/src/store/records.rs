@@ -10,7 +10,9 @@ use brake1_common::{
     answer::{self, Cause, Found},
     ids::*,
     instrument::{self, Baseline, Decision},
+    models::Class,
     usage::*,
+    window::Window as Tokens,
     wire::Claim,
 };
 use jiff::{Timestamp, civil::Date};
@@ -30,6 +32,11 @@ pub trait Record: Serialize + DeserializeOwned {
 
     fn of(value: &Self::Value) -> Self;
     fn value(self) -> Self::Value;
+}
+
+/// The record of a field that an older one lacks.
+fn blank<R: Record<Value: Default>>() -> R {
+    R::of(&R::Value::default())
 }
 
 macro_rules! record {
@@ -95,19 +102,20 @@ record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |o
 // These are plain values, whose JSON is fixed already by the messages or by the API.
 as_they_are! {
     bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName AxisId FindingId JobId Money Usage
-    Price Baseline Claim Cause Found Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
+    Class Tokens Price Baseline Claim Cause Found Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
 }
 
 structs! { answer:
     AxisAnswer { id: String, basis: String, findings: Vec<Raised> }
     Raised { path: String, line: u32, last_line: u32, quote: String, reason: String, found: Found }
-    Stop { cause: Cause, message: String, retry_after: Option<Duration> }
+    Stop { cause: Cause, message: String, retry_after: Option<Duration>, window: Option<Tokens> }
 }
 
 structs! { instrument:
     Finding {
         id: FindingId, round: u32, axis: String, path: String, line: u32, quote: String, reasons: Vec<String>,
-        raised_by: usize, verified: bool, removed: bool, repeats: Option<FindingId>, ruling: Option<Ruling>
+        raised_by: usize, verified: bool, removed: bool, repeats: Option<FindingId>, ruling: Option<Ruling>,
+        overturned_by: Option<FindingId>
     }
     Ruling { decision: Decision, reason: Option<String>, by: String }
 }
@@ -117,8 +125,8 @@ structs! { reads:
     PullId { repo: u64, number: u64 }
     Position { baseline: Baseline, tree: Sha, tip: Sha, pull: Option<Pull> }
     Pull {
-        repo_name: String, url: String, target: String, source: String, author: String, may_write: bool, draft: bool,
-        description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool, activity: Option<Timestamp>
+        repo_name: String, url: String, target: String, source: String, own_branch: Option<String>, author: String,
+        may_write: bool, draft: bool, description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool, activity: Option<Timestamp>
     }
     Contents { tree: Sha, description: Option<Digest> }
     Intent { of: Contents, text: String }
@@ -126,22 +134,32 @@ structs! { reads:
     Trial { policy: Option<Digest>, no_apply: bool }
     Terms {
         pool: PoolName, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
-        required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>
+        required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>,
+        still_quoted: Vec<FindingId>
     }
     RefusedApply { rules: Vec<String>, by_operator: bool }
-    Audit { evaluators: usize, panels: Vec<Panel> }
+    Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel> }
     Panel { instrument: Digest, axes: Vec<AxisId>, gates: bool }
+    Sizing { learned: Option<Tokens>, divisions: Vec<Division> }
+    Division { window: Tokens, kept: Vec<Digest> }
+}
+
+enums! { reads:
+    Unshowable {
+        Files { paths: Vec<String> }, Lines { paths: Vec<String>, window: Tokens },
+        Context { bytes: usize, window: Tokens }, Parts { window: Tokens }
+    }
 }
 
 structs! { review:
     Saved {
-        id: ReviewId, subject: Subject, opened_at: Timestamp, inherits: Option<ReviewId>, position: Position,
-        is_closed: bool, standing: Option<Standing>, escalations: Escalations, planning: Planning, readiness: Readiness,
+        id: ReviewId, subject: Subject, opened_at: Timestamp, inherits: Option<ReviewId>, heir: Option<ReviewId>,
+        position: Position, is_closed: bool, standing: Option<Standing>, escalations: Escalations, planning: Planning, readiness: Readiness,
         passes: Passes, funding: Funding, recurrence_check: Option<RecurrenceCheck>, conversation: Conversation
     }
     Escalations { open: Vec<Escalation>, log: Vec<Escalated> }
     Escalated { cause: EscalationCause, at: Timestamp, answered_at: Option<Timestamp>, was_distinct: bool }
-    Planning { trial: Trial, is_due: bool, terms_are_old: bool }
+    Planning { trial: Trial, is_due: bool, terms_are_old: bool, #[serde(default = "blank")] sizing: Sizing }
     Readiness { approved: Option<Sha>, ci_since: Option<Timestamp> }
     Passes { has_passed: bool, capped_from: usize, last: Option<Passed>, is_merged: bool, escaped: Vec<Escape> }
     Passed { by: Pass, head: Sha, confidence: Confidence }
@@ -153,18 +171,20 @@ structs! { review:
     CommentReply { comment: u64, to: String, role: Role, refusals: Vec<Refusal> }
     Round {
         number: u32, baseline: Baseline, #[serde(alias = "draft")] contents: Contents, opened_at: Timestamp,
-        ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts, outcome: Outcome
+        ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts,
+        #[serde(default = "blank")] overflow: Overflow, outcome: Outcome
     }
+    Overflow { window: Option<Tokens>, times: u32 }
     Job {
         round: u32, attempt: u32, task: Task, pool: PoolName, allowance: Allowance, state: JobState, refusals: u32,
-        singled_out: u32, turned_away_at: Option<Timestamp>, is_carried: bool
+        singled_out: u32, turned_away_at: Option<Timestamp>, is_carried: bool, is_collected: bool
     }
     Run {
-        claim: Claim, started_at: Timestamp, model: String, price: Price, usage: Option<Usage>, uncounted: Money,
-        reported: bool, leads: bool, booked: Booked
+        claim: Claim, started_at: Timestamp, model: String, declared_class: Option<Class>, price: Price,
+        usage: Option<Usage>, uncounted: Money, reported: bool, leads: bool, booked: Booked
     }
     KeptFinding {
-        id: FindingId, round: u32, merged: Merged, #[serde(alias = "checked")] is_shown: bool,
+        id: FindingId, round: u32, merged: Merged, is_checked: bool, is_shown: bool,
         repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(alias = "waived")] is_waived: bool
     }
     Merged { axis: String, raised: Vec<Raised>, raised_by: usize }
@@ -190,11 +210,12 @@ enums! { review:
         #[serde(alias = "ci_settling")] CiNotYetQuiet { until: Timestamp }
     }
     Escalation {
-        Recurrence(ids: Vec<FindingId>), RoundFellShort, CheckFellShort,
-        CiOverdue { since: Timestamp, checks: Vec<String> }, ReviewCeiling(ceiling: Money),
+        Recurrence(ids: Vec<FindingId>), RoundFellShort, CheckFellShort, Unshowable(why: Unshowable),
+        TooLong(window: Tokens),
+        CiOverdue { since: Timestamp, checks: Vec<String> }, ReviewCeiling { ceiling: Money, estimate: Money },
         RoundTooDear { need: Money, budget: BudgetName }, StandingRejections(ids: Vec<FindingId>)
     }
-    FundingWait { Budget { need: Money, finishes_work: bool }, Reports }
+    FundingWait { Budget { need: Need, finishes_work: bool }, Reports }
     Task { Evaluate { slot: u32, panel: Panel }, Recurrence { findings: Vec<FindingId>, settled: Vec<FindingId> } }
     JobState { Waiting { since: Timestamp }, Running(run: Run), Ended { at: Timestamp, end: End, run: Option<Run> } }
     End { Verdict(axes: Vec<AxisAnswer>), Stopped(stop: Stop), Cancelled }
@@ -205,13 +226,15 @@ enums! { review:
         NeedsReason(kind: MoveKind), ReasonTooLong, Closed, HeadHasMoved(head: Sha), HeadMayHaveMoved(head: Sha),
         AlreadyRuled(id: FindingId), Waived(id: FindingId), RejectionIsFinal(id: FindingId),
         AcceptedEarlier(id: FindingId), NoRepeat(id: FindingId), NothingToAccept, NothingToRetry, NothingToApprove,
-        ApplyForbidden, AlreadyPassed, NeverPassed
+        ApplyForbidden, AlreadyPassed, NeverPassed, Unchecked(id: FindingId),
+        Overturned { finding: FindingId, by: FindingId }
     }
     HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
 }
 
 structs! { money:
     Allowance { usd: Money, is_free: bool }
+    Need { least: Money, most: Money }
     Account {
         #[serde(alias = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64, carried: u64,
         told: Vec<BudgetName>

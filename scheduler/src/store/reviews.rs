@@ -2,6 +2,7 @@
 //! Only the records that have changed are written, so a closed round or a finished job is written once.
 
 use std::{
+    collections::BTreeSet,
     hash::{BuildHasher as _, Hash},
     slice,
 };
@@ -228,10 +229,16 @@ impl dyn Store {
     }
 
     pub async fn review(&self, id: &ReviewId) -> anyhow::Result<Option<StoredReview>> {
-        match self.all_of(Table::OpenReviews, &[id.to_string()]).await?.pop() {
-            None => Ok(self.all_of(Table::ClosedReviews, &[id.to_string()]).await?.pop()),
-            open => Ok(open),
-        }
+        Ok(self.reviews_among(slice::from_ref(id)).await?.pop())
+    }
+
+    /// Those of these reviews that exist, open or closed.
+    pub async fn reviews_among(&self, ids: &[ReviewId]) -> anyhow::Result<Vec<StoredReview>> {
+        let mut ids = Vec::from_iter(BTreeSet::from_iter(ids).into_iter().map(ReviewId::to_string));
+        let mut found = self.all_of(Table::OpenReviews, &ids).await?;
+        ids.retain(|id| found.iter().all(|open| open.review.id().as_str() != id));
+        found.extend(self.all_of(Table::ClosedReviews, &ids).await?);
+        Ok(found)
     }
 
     pub async fn open_reviews(&self) -> anyhow::Result<Vec<StoredReview>> {

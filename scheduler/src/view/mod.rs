@@ -1,5 +1,6 @@
 //! Reviews and the fleet as people and programs see them, and every sentence about a review that is not posted.
 
+mod credentials;
 mod notices;
 mod overview;
 mod posting;
@@ -10,10 +11,11 @@ mod status;
 pub mod words;
 
 pub use self::{
+    credentials::Credentials,
     notices::notice,
     overview::*,
     posting::Posting,
-    reasons::{refused_apply, skip},
+    reasons::{refused_apply, skip, unshowable},
     refusals::*,
     rows::*,
     status::*,

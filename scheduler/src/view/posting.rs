@@ -31,8 +31,9 @@ impl Posting {
                 format!("repeat-{}", findings.iter().rfind(|own| own.repeats.is_some()).map_or(0, |own| own.round))
             }
             Escalation::RoundFellShort | Escalation::CheckFellShort => format!("short-{}", jobs.len()),
+            Escalation::Unshowable(_) | Escalation::TooLong(_) => format!("size-{}", review.escalations().log.len()),
             Escalation::CiOverdue { since, .. } => format!("ci-{}", since.as_millisecond()),
-            Escalation::ReviewCeiling(_) | Escalation::RoundTooDear { .. } => {
+            Escalation::ReviewCeiling { .. } | Escalation::RoundTooDear { .. } => {
                 format!("dear-{}", review.escalations().log.len())
             }
             Escalation::StandingRejections(_) => format!("held-{}", rounds.len()),

@@ -9,7 +9,7 @@ use brake1_common::{
 
 use super::words::{budget, short_name};
 use crate::rules::{
-    reads::{Problem, RefusedApply, Skip, Subject},
+    reads::{MAX_PARTS, Problem, RefusedApply, Skip, Subject, Unshowable},
     review::{Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Owed, Pass, PauseCause, Review, State},
 };
 
@@ -19,6 +19,9 @@ fn ids(findings: &[FindingId]) -> String {
 
 pub(super) fn reason(review: &Review, state: &State) -> String {
     match state {
+        State::Closed if let Some(heir) = review.heir() => {
+            format!("it goes on as the review of its pull request, {heir}")
+        }
         State::Closed if review.subject().pull.is_none() => "the branch is gone".into(),
         State::Closed => "it is closed, or into a branch that is not gated".into(),
         State::Escalated(escalated) => escalation(review.history(), escalated),
@@ -79,6 +82,30 @@ pub fn refused_apply(refused: &RefusedApply) -> String {
     format!("the change edits rules ({}), and {who} forbids applying them", first_few(&refused.rules))
 }
 
+pub fn unshowable(why: &Unshowable) -> String {
+    let or_generated = "split that up, or list it under `generated` in the target branch's brake1.toml";
+    let or_larger = "or use a model with a larger window and say so in the pool's `context_tokens`";
+    match why {
+        Unshowable::Files { paths } => {
+            format!("evaluators cannot be shown a text file of over 16 MiB ({}); {or_generated}", first_few(paths))
+        }
+        Unshowable::Lines { paths, window } => {
+            format!(
+                "a changed line is too long for one part in a window of {window} ({}); {or_generated}",
+                first_few(paths)
+            )
+        }
+        Unshowable::Context { bytes, window } => format!(
+            "the rules and the task take {} KB, which leaves no room for the change in a window of {window}; add to \
+             `exclude` under [context] in brake1.toml, {or_larger}",
+            bytes / 1_000
+        ),
+        Unshowable::Parts { window } => {
+            format!("the change needs over {MAX_PARTS} parts in a window of {window}; split it, {or_larger}")
+        }
+    }
+}
+
 fn activity(review: &Review, activity: &Activity) -> String {
     let History { jobs, terms, .. } = review.history();
     let work = match activity.doing {
@@ -92,17 +119,21 @@ fn activity(review: &Review, activity: &Activity) -> String {
     if activity.lacks_worker { format!("{work}; waiting for a free worker of the pool `{}`", terms.pool) } else { work }
 }
 
-fn pass(History { moves, findings, .. }: &History, pass: Pass) -> String {
+fn pass(History { moves, findings, terms, .. }: &History, pass: Pass) -> String {
     let reason = match pass {
         Pass::Clean { round } => format!("round {round} came back clean"),
-        Pass::CapSpent => "the round cap is spent, so this commit was not re-verified".into(),
+        Pass::CapSpent => {
+            let standing = Some(ids(&terms.still_quoted)).filter(|ids| !ids.is_empty());
+            let standing = standing.map(|ids| format!("; accepted findings still stand as they were quoted ({ids})"));
+            format!("the round cap is spent, so this commit was not re-verified{}", standing.unwrap_or_default())
+        }
         Pass::Override => {
             let last = moves.iter().rfind(|recorded| recorded.made.kind() == MoveKind::Override);
             let said = last.map(|last| format!(" by {}: {}", last.by, last.made.reason().unwrap_or_default()));
             format!("overridden{}", said.unwrap_or_default())
         }
     };
-    match &findings.ids(|finding| finding.decision() == Some(Decision::Reject))[..] {
+    match &findings.ids(|finding| findings.decision(finding) == Some(Decision::Reject))[..] {
         [] => reason,
         rejected => format!("{reason}; {} left standing ({})", count(rejected.len(), "rejection"), ids(rejected)),
     }
@@ -125,13 +156,24 @@ pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
         }
         Escalation::CheckFellShort => "the recurrence check has run out of attempts".into(),
         Escalation::CiOverdue { checks, .. } => format!("CI did not finish in time ({})", first_few(checks)),
-        Escalation::ReviewCeiling(ceiling) => {
+        Escalation::Unshowable(why) => unshowable(why),
+        Escalation::TooLong(window) => format!(
+            "round {} was too long for the model three times; set the pool's `context_tokens` to what it really takes, \
+             which is no more than {}",
+            history.rounds.len(),
+            window.0
+        ),
+        Escalation::ReviewCeiling { ceiling, estimate } if estimate > ceiling => format!(
+            "its jobs are estimated at {estimate}, over its ceiling of {ceiling} (`max_review_usd`); split the change, \
+             or `retry` grants that much more"
+        ),
+        Escalation::ReviewCeiling { ceiling, .. } => {
             let used = history.jobs.committed();
             format!("it has used {used}, and more would pass its ceiling; `retry` grants {ceiling} more")
         }
         Escalation::RoundTooDear { need, budget: name } => format!(
-            "its jobs must reserve {need}, which is more than the whole {}; the operator can raise that, or lower \
-             `max_job_usd`",
+            "its jobs must reserve {need}, which is more than the whole {}; split the change, or have the operator \
+             raise that",
             budget(name)
         ),
         Escalation::StandingRejections(rejected) => {

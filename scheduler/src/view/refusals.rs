@@ -35,6 +35,8 @@ pub fn refusal(refusal: &Refusal) -> String {
         Closed => "this review is closed, so it takes no more moves".into(),
         HeadHasMoved(head) => format!("the head is now {}; look at that first", head.short()),
         HeadMayHaveMoved(head) => format!("the head may have moved, and is now {head}"),
+        Unchecked(id) => format!("{id} is still to be checked against earlier rulings, and takes a ruling after that"),
+        Overturned { finding, by } => format!("{finding} was overturned when a human accepted {by}"),
         AlreadyRuled(id) => format!("{id} has that ruling already, and its reason stands"),
         Waived(id) => format!("a human has let {id} stand, so it takes no ruling"),
         RejectionIsFinal(id) => format!("{id} was rejected, and a rejection is final"),

@@ -1,6 +1,9 @@
 //! A review as the API and `--json` show it.
 
-use std::hash::{BuildHasher as _, Hash, Hasher};
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher as _, Hash, Hasher},
+};
 
 use brake1_common::{
     answer::{AxisAnswer, Stop},
@@ -15,8 +18,8 @@ use super::{reasons, words};
 use crate::rules::{
     reads::{Confidence, Problem, Skip},
     review::{
-        Choice, End, Escalation, EscalationCause, History, Job, JobState, KeptFinding, Merged, Outcome, Pass, Pause,
-        PauseCause, Phase, RecordedMove, Review, Round, Shared, State,
+        Choice, End, Escalation, EscalationCause, History, Job, JobState, Merged, Outcome, Pass, Pause, PauseCause,
+        Phase, RecordedMove, Review, Round, Shared, State,
     },
 };
 
@@ -68,6 +71,10 @@ pub struct RoundStatus {
     pub base: Sha,
     pub attempts: u32,
     pub verdicts: usize,
+    /// A change that is too large for one prompt is divided into parts, each with its own evaluators and floor.
+    #[serde(default)]
+    #[schema(required)]
+    pub parts: usize,
     pub outcome: Outcome,
     /// There are none until the round's findings are shown.
     pub axes: Vec<AxisStatus>,
@@ -208,7 +215,11 @@ impl Status {
             head: baseline.head.clone(),
             base: baseline.base.clone(),
             rounds: rounds.iter().map(|round| RoundStatus::of(round, history)).collect(),
-            findings: findings.iter().filter(|finding| finding.is_shown).map(KeptFinding::shown).collect(),
+            findings: findings
+                .iter()
+                .filter(|finding| finding.is_shown)
+                .map(|finding| findings.shown(finding))
+                .collect(),
             pending: review.pending(),
             deviations: terms.deviations.clone(),
             confidence: terms.confidence,
@@ -259,8 +270,10 @@ impl RoundStatus {
     fn of(round: &Round, History { jobs, findings, .. }: &History) -> Self {
         let is_shown = round.is_complete() && findings.iter().all(|own| own.is_shown || own.round != round.number);
         let panels = |gates| round.audit.panels.iter().filter(move |panel| is_shown && panel.gates == gates);
-        let axes = panels(true).flat_map(|panel| {
-            panel.axes.iter().map(|axis| axis_status(axis, &Vec::from_iter(jobs.verdicts(round.number, panel))))
+        let mut seen = BTreeSet::new();
+        let axes = panels(true).flat_map(|panel| &panel.axes).filter(|axis| seen.insert(*axis)).map(|axis| {
+            let asked = round.audit.raising().filter(|panel| panel.axes.contains(axis));
+            axis_status(axis, &Vec::from_iter(asked.flat_map(|panel| jobs.verdicts(round.number, panel))))
         });
         let unapplied = Merged::of(panels(false).flat_map(|panel| jobs.verdicts(round.number, panel)));
         Self {
@@ -269,6 +282,7 @@ impl RoundStatus {
             base: round.baseline.base.clone(),
             attempts: round.attempts.current,
             verdicts: round.gating_verdicts(jobs).count(),
+            parts: round.audit.gating().map(|panel| round.audit.parts(&panel.axes[0])).max().unwrap_or(1),
             outcome: round.outcome,
             axes: axes.collect(),
             base_findings: unapplied.iter().map(|merged| merged.shown(FindingId(0), round.number)).collect(),

@@ -63,7 +63,8 @@ pub fn decided(decision: Decision) -> &'static str {
 pub fn ruling(finding: &Finding, escape_name: fn(&str) -> String, escape_text: fn(&str) -> String) -> Option<String> {
     let ruling = finding.ruling.as_ref()?;
     let reason = ruling.reason.as_ref().map(|reason| format!(": {}", escape_text(reason))).unwrap_or_default();
-    Some(format!("{} by {}{reason}", decided(ruling.decision), escape_name(&ruling.by)))
+    let overturned = finding.overturned_by.map(|repeat| format!("rejected, and as {repeat} ")).unwrap_or_default();
+    Some(format!("{overturned}{} by {}{reason}", decided(ruling.decision), escape_name(&ruling.by)))
 }
 
 /// A finding's reasons, each once.
@@ -106,11 +107,12 @@ impl Status {
         self.asked().take_while(|choice| choice.kind.is_on_findings()).skip(1).map(|choice| command(choice, 1))
     }
 
-    /// The count is out of the verdicts on the finding's axis. A finding that gates nothing has no id, and no such count.
+    /// The count is out of one part's verdicts on the finding's axis. A finding that gates nothing has no such count.
     pub fn raised_by(&self, finding: &Finding) -> String {
         let round = self.round_of(finding);
         let axis = round.axes.iter().find(|axis| axis.id.as_str() == finding.axis);
-        let of = (finding.id.0 > 0).then(|| format!(" of {}", axis.map_or(round.verdicts, |axis| axis.verdicts)));
+        let verdicts = axis.map_or(round.verdicts, |axis| axis.verdicts).div_ceil(round.parts.max(1));
+        let of = (finding.id.0 > 0).then(|| format!(" of {}", verdicts.max(finding.raised_by)));
         format!("raised by {}{}", finding.raised_by, of.unwrap_or_default())
     }
 
@@ -130,11 +132,11 @@ impl Status {
     pub fn notes(&self, list: fn(&[String]) -> String) -> Vec<(&'static str, String)> {
         let deviations = self.deviations.iter().map(|deviation| ("deviation", deviation.clone()));
         let reduced = (self.confidence == Confidence::Reduced).then(|| "reduced; watch it after the merge".to_owned());
-        let unsent =
-            (!self.unsent.is_empty()).then(|| format!("{}; evaluators were told to read these", list(&self.unsent)));
+        let unsent = (!self.unsent.is_empty())
+            .then(|| format!("{}; these are generated, and were only listed", list(&self.unsent)));
         deviations
             .chain(reduced.map(|text| ("confidence", text)))
-            .chain(unsent.map(|text| ("too big to send", text)))
+            .chain(unsent.map(|text| ("not sent", text)))
             .collect()
     }
 }

@@ -5,7 +5,7 @@ use metrics::{counter, describe_counter, describe_histogram, histogram};
 use strum::IntoEnumIterator as _;
 
 use crate::{
-    config::Settings,
+    config::{Settings, Spellings},
     rules::{
         money::Bought,
         review::{Count, EscalationCause, Outcome},
@@ -56,11 +56,16 @@ pub(super) struct Spend {
 
 /// Looking a counter up by its labels takes longer than all else that a job's end needs.
 #[derive(Default)]
-pub(super) struct Counters(std::collections::HashMap<(String, PoolName, String), Spend>);
+pub(super) struct Counters {
+    spend: std::collections::HashMap<(std::sync::Arc<str>, PoolName, String), Spend>,
+    spellings: Spellings,
+}
 
 impl Counters {
     fn spend(&mut self, repo: &str, pool: &PoolName, model: &str) -> &Spend {
-        self.0.entry((repo.to_owned(), pool.clone(), model.to_owned())).or_insert_with(|| {
+        let repo = self.spellings.first(repo);
+        self.spend.entry((repo.clone(), pool.clone(), model.to_owned())).or_insert_with(|| {
+            let repo = &*repo;
             let labels = |name, value: &str| {
                 let named = [("repo", repo), ("pool", pool.as_str()), ("model", model), (name, value)];
                 named.map(|(name, value)| (name, value.to_owned()))

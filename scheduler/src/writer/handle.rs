@@ -12,13 +12,14 @@ use super::{
     requests::{Answer, Error, Refresh, Request, RequestKind, Watch},
 };
 use crate::{
-    planner::{DryRun, Named, Planner, PolicyInForce, Wanted},
+    planner::{DryRun, Found, Named, Planner, PolicyInForce, Stores, Wanted},
     report::{self, Query, Report},
     rules::{
         Command, Gate, PoolOrder, Stored,
+        reads::{Position, Subject},
         review::{Actor, Move, Refusal, Review},
     },
-    store::{Store, StoredReview},
+    store::{Store, StoredReview, Write},
     view::{LastSeen, Overview, Phase, Posting, Rows, Selection, Status},
 };
 
@@ -102,21 +103,36 @@ impl Listing {
 impl Handle {
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
-        let named = self.name(wanted).await?;
-        let opening = self.planner.find(&named).await.map_err(Error::Invalid)?;
-        if let Some(pull) = opening.subject.pull.filter(|_| named.existing.is_none()) {
-            self.open_pull_request(pull, opening.clone()).await?;
-        }
-        self.refresh(opening.subject.review_id(), Command::Open(Box::new(opening)), None).await
+        let found = self.planner.find(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)?;
+        let Found { opening, note } = found;
+        self.refresh(opening.id.clone(), Command::Open(Box::new(opening)), note, None).await
+    }
+
+    /// Opens the review of a pull request that has none.
+    pub(crate) async fn open_pull_request(&self, subject: Subject, position: Position) -> Result<(), Error> {
+        let Found { opening, note } =
+            self.planner.first_of_pull(subject, position, self.stores()).await.map_err(Error::Invalid)?;
+        let command = Command::Open(Box::new(opening));
+        self.ask(|answer| Request {
+            reviews: command.reviews(),
+            kind: RequestKind::Command(command, note.map(Box::new), answer),
+        })
+        .await
+    }
+
+    /// The status by the last read, for a caller that cannot wait for another.
+    pub async fn last_status(&self, id: &ReviewId) -> Result<Status, Error> {
+        let status = self.query_review(id, |review, gate, now| Status::of(review, gate.shared(), now)).await?;
+        status.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))
     }
 
     /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
     pub async fn status(&self, id: &ReviewId) -> Result<Status, Error> {
-        self.refresh(id.clone(), Command::Read(id.clone()), None).await
+        self.refresh(id.clone(), Command::Read(id.clone()), None, None).await
     }
 
     pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
-        self.refresh(id.clone(), Command::Read(id.clone()), Some(Command::Move(id.clone(), made, actor))).await
+        self.refresh(id.clone(), Command::Read(id.clone()), None, Some(Command::Move(id.clone(), made, actor))).await
     }
 
     pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
@@ -186,12 +202,15 @@ impl Handle {
 
     pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
         // A policy is the target's, so no branch needs to be named.
-        let wanted = Wanted { head: wanted.head.clone().or_else(|| Some("HEAD".into())), ..wanted.clone() };
+        let wanted = Wanted {
+            head: wanted.head.clone().filter(|_| wanted.base.is_none()).or_else(|| Some("HEAD".into())),
+            ..wanted.clone()
+        };
         self.planner.policy_in_force(&self.name(&wanted).await?).await.map_err(Error::Invalid)
     }
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
-        Ok(self.planner.subject(wanted).await.map_err(Error::Invalid)?.review_id())
+        Ok(self.name(wanted).await?.id)
     }
 
     pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
@@ -252,21 +271,31 @@ impl Handle {
         Ok(ids)
     }
 
+    fn stores(&self) -> Stores<'_> {
+        std::slice::from_ref(&self.store)
+    }
+
     async fn name<'a>(&self, wanted: &'a Wanted) -> Result<Named<'a>, Error> {
-        let subject = self.planner.subject(wanted).await.map_err(Error::Invalid)?;
-        let existing = self.query_review(&subject.review_id(), |review, _, _| review.clone()).await?;
-        Ok(Named { wanted, subject, existing })
+        self.store_works()?;
+        self.planner.name(wanted, self.stores()).await.map_err(Error::Invalid)
     }
 
     /// Answers once what the command changed has been stored.
     pub(crate) async fn apply(&self, command: Command) -> Result<(), Error> {
-        self.ask(|answer| Request { reviews: command.reviews(), kind: RequestKind::Command(command, answer) }).await
+        self.ask(|answer| Request { reviews: command.reviews(), kind: RequestKind::Command(command, None, answer) })
+            .await
     }
 
-    async fn refresh(&self, id: ReviewId, first: Command, then: Option<Command>) -> Result<Status, Error> {
+    async fn refresh(
+        &self,
+        id: ReviewId,
+        first: Command,
+        note: Option<Write>,
+        then: Option<Command>,
+    ) -> Result<Status, Error> {
         self.ask(|answer| Request {
             reviews: first.reviews(),
-            kind: RequestKind::Refresh(first, Box::new(Refresh { id, then, answer })),
+            kind: RequestKind::Refresh(first, note.map(Box::new), Box::new(Refresh { id, then, answer })),
         })
         .await
     }

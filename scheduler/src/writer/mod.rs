@@ -8,7 +8,6 @@ mod memory;
 mod notifier;
 mod requests;
 mod retention;
-mod succession;
 
 use std::sync::Arc;
 
@@ -33,9 +32,9 @@ use self::{
 };
 pub use self::{handle::*, notifier::Notifier, requests::Error, retention::forget_after};
 use crate::{
-    planner::{Planner, recurrence_prompt},
+    planner::{Found, Planner, recurrence_prompt},
     rules::{
-        Changes, Command, Gate, Opening,
+        Changes, Command, Gate,
         reads::Read,
         review::{Action, Notice, Reading, Review},
     },
@@ -57,7 +56,7 @@ pub enum Scope {
     /// It has all reviews. The worker is in this process, so the jobs of the last one died with it.
     Server,
     /// It has the review that a command has asked for, with the worker in this process.
-    Review(Box<Opening>),
+    Review(Box<Found>),
     /// It has these reviews, and starts no job. It stores nothing until `Handle::save`.
     Passive { reviews: Vec<StoredReview>, has_lock: bool },
 }
@@ -107,12 +106,14 @@ impl Writer {
         use Command::{AssumePoolsMended, InterruptRunningJobs, Open};
         let (is_passive, is_server) =
             (matches!(scope, Scope::Passive { .. }), matches!(scope, Scope::Fleet | Scope::Server));
+        let mut batch = Batch::default();
         let (reviews, first_commands) = match scope {
             Scope::Fleet => (store.open_reviews().await?, vec![AssumePoolsMended]),
             Scope::Server => (store.open_reviews().await?, vec![AssumePoolsMended, InterruptRunningJobs]),
-            Scope::Review(opening) => {
-                let review = store.review(&opening.subject.review_id()).await?;
-                (Vec::from_iter(review), vec![AssumePoolsMended, InterruptRunningJobs, Open(opening)])
+            Scope::Review(found) => {
+                batch.writes.extend(found.note);
+                let open = Open(Box::new(found.opening));
+                (store.reviews_among(&open.reviews()).await?, vec![AssumePoolsMended, InterruptRunningJobs, open])
             }
             Scope::Passive { reviews, has_lock } => (reviews, Vec::from_iter(has_lock.then_some(InterruptRunningJobs))),
         };
@@ -122,7 +123,7 @@ impl Writer {
         counters::start(planner.settings());
 
         let ((to_requests, requests), health) = (mpsc::channel(BATCH), watch::Sender::default());
-        let (changed_pulls, unsaved, repository_permits, reads, waiting, counters, batch) = Default::default();
+        let (changed_pulls, unsaved, repository_permits, reads, waiting, counters) = Default::default();
         let handle = Handle {
             requests: to_requests,
             health: health.subscribe(),

@@ -14,6 +14,7 @@ use super::counters;
 use crate::{
     config::{PublicUrl, secret_in},
     store::{Store, Table, Write},
+    view::Credentials,
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -88,7 +89,7 @@ impl Notifier {
         let page = self.public_url.as_ref().zip(pending.notice.review.as_ref());
         let page = page.map(|(pages, id)| format!("\n{}", pages.of_review(id)));
         let body = serde_json::json!({
-            "text": format!("brake1: {}{}", inert(&pending.notice.text), page.unwrap_or_default()),
+            "text": format!("brake1: {}{}", inert(&Credentials::default().mask(&pending.notice.text)), page.unwrap_or_default()),
             "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,
         });
         let mut wait = PACE;

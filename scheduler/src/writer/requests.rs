@@ -41,17 +41,11 @@ pub(super) struct Request {
 }
 
 pub(super) enum RequestKind {
-    Command(Command, Answer<()>),
-    /// Opens a review unless it exists, and stores the note in the same commit, so that neither is without the other.
-    OpenNew {
-        id: ReviewId,
-        command: Command,
-        note: Write,
-        answer: Answer<()>,
-    },
+    /// The note is stored in the same commit as what the command changes, so that neither is without the other.
+    Command(Command, Option<Box<Write>>, Answer<()>),
     Query(Query, Answer<()>),
     /// Applies a command that has the review read, waits for that read, and then applies the move if there is one.
-    Refresh(Command, Box<Refresh>),
+    Refresh(Command, Option<Box<Write>>, Box<Refresh>),
     Watch(Watch),
     /// Deletes those of the request's reviews that are at rest and have not been active since then, and counts them.
     Forget(Timestamp, Answer<usize>),
@@ -87,25 +81,21 @@ impl Waiting {
     pub fn take(&mut self, request: Request, recalled: &Recalled, gate: &mut Gate, batch: &mut Batch, now: Timestamp) {
         let unreadable = request.reviews.iter().find_map(|id| recalled.get(id)?.clone());
         let ready = unreadable.map_or(Ok(()), |why| Err(Error::Unavailable(why)));
+        let mut apply = |command, note: Option<Box<Write>>, batch: &mut Batch| {
+            gate.apply(command, now).map(|()| batch.writes.extend(note.map(|note| *note))).map_err(Error::Refused)
+        };
         match request.kind {
-            RequestKind::Command(command, answer) => {
-                batch.answer(answer, ready.and_then(|()| gate.apply(command, now).map_err(Error::Refused)));
-            }
-            RequestKind::OpenNew { id, command, note, answer } => {
-                if ready.is_ok() && gate.review(&id).is_none() && gate.apply(command, now).is_ok() {
-                    batch.writes.push(note);
-                }
-                batch.answer(answer, ready);
+            RequestKind::Command(command, note, answer) => {
+                let applied = ready.and_then(|()| apply(command, note, batch));
+                batch.answer(answer, applied);
             }
             RequestKind::Query(query, answer) => batch.answer(answer, ready.map(|()| query(gate, now))),
-            RequestKind::Refresh(command, refresh) => {
-                match ready.and_then(|()| gate.apply(command, now).map_err(Error::Refused)) {
-                    Ok(()) => {
-                        self.for_read.push((gate.review(&refresh.id).map_or(0, |own| own.reads().awaited()), refresh))
-                    }
-                    Err(error) => batch.answer(refresh.answer, Err(error)),
+            RequestKind::Refresh(command, note, refresh) => match ready.and_then(|()| apply(command, note, batch)) {
+                Ok(()) => {
+                    self.for_read.push((gate.review(&refresh.id).map_or(0, |own| own.reads().awaited()), refresh))
                 }
-            }
+                Err(error) => batch.answer(refresh.answer, Err(error)),
+            },
             RequestKind::Watch(watch) => match ready {
                 Ok(()) => self.for_change.push((true, watch)),
                 Err(error) => batch.answer(watch.answer, Err(error)),

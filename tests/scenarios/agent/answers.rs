@@ -69,7 +69,7 @@ fn clean_answer_under_a_bad_stop_reason_is_no_verdict() {
         for reason in reasons {
             let world = World::new(lone(kind));
             in_turn(&world, [Reply::Answer(clean()).ends(reason)]);
-            assert_stops(&world, "invalid_answer", 1);
+            assert_stops(&world, if reason.contains("window") { "too_long" } else { "invalid_answer" }, 1);
         }
     }
 }

@@ -120,6 +120,8 @@ fn dry_run_comes_near_the_bill_of_an_evaluator_that_reads_as_it_assumes() {
     world.model.script(|job| if job.turn < 3 { read("other.txt") } else { job.clean() });
     let usd = |value: &Value| value.as_f64().unwrap();
     let estimated = usd(&world.run(&["review", "--dry-run"]).json(0)["estimated_usd"]);
-    let billed = usd(&world.review(0)["usage"]["usd"]);
+    let usage = world.review(0)["usage"].take();
+    // The scripted model does not think, so it writes less than the 5,000 tokens that each evaluator is taken to.
+    let billed = usd(&usage["usd"]) + (15_000.0 - usd(&usage["output"])) * 10e-6;
     assert!((1.0..1.2).contains(&(estimated / billed)), "{estimated} for {billed}");
 }

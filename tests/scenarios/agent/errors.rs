@@ -106,7 +106,7 @@ fn pool_is_paused_until_the_time_that_the_provider_named() {
 
 #[test]
 fn request_that_is_refused_for_itself_stops_only_its_job() {
-    for refusal in [typed(400, "invalid_request_error", "prompt is too long"), Reply::Http(413, "<html>".into())] {
+    for refusal in [typed(400, "invalid_request_error", "messages.0: bad block"), Reply::Http(422, "<html>".into())] {
         let world = World::new(lone("anthropic"));
         in_turn(&world, [refusal]);
         let status = first_stop(&world);

@@ -269,8 +269,27 @@ fn what_an_evaluator_said_of_its_failure_is_not_posted() {
 }
 
 #[test]
-fn review_of_a_deleted_repository_closes() {
-    let hub = with_a_finding(hub());
-    hub.github.state().names = vec!["acme/another".into()];
-    assert_eq!(hub.world.run(&["status", "--review", "pr-1-1"]).json(3)["state"], "closed");
+fn review_of_a_deleted_pull_request_closes_in_time() {
+    let mut hub = with_a_finding(hub());
+    hub.world.setup.lease = "1s";
+    hub.world.restart_scheduler();
+    hub.github.state().pull(1).number = 99;
+    hub.github.state().pull(1).is_open = false;
+    let status = || hub.world.run(&["status", "--review", "pr-1-1"]);
+    status().fails_with(&["no such pull request"]);
+    brake1_testing::wait_until("the review has closed", || status().stdout.contains(r#""state": "closed""#));
+}
+
+#[test]
+fn passing_404_costs_no_verdict() {
+    let hub = hub();
+    hub.world.model.script(|job| if job.slot == 1 { job.clean() } else { brake1_testing::Reply::Hold });
+    hub.open(|_| {});
+    hub.world.model.wait_until_holding(2);
+    hub.github.state().pull(1).number = 99;
+    hub.world.run(&["status", "--review", "pr-1-1"]).exits(2);
+    hub.github.state().pull(1).number = 1;
+    hub.world.model.script(|job| job.clean());
+    hub.wait_for_check("success", "round 1");
+    assert_eq!(hub.world.model.jobs().len(), 3);
 }

@@ -1,8 +1,10 @@
 //! Pull requests, on a fake GitHub that is held to GitHub's own description.
 
+mod branches;
 mod ci;
 mod commands;
 mod delivery;
+mod leaks;
 mod life_cycle;
 mod stories;
 

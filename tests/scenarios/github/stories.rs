@@ -167,3 +167,17 @@ fn hostile_and_oversized_findings_are_posted_inert_and_whole() {
     hub.comment(1, "agent", "/brake1 accept all");
     hub.wait_for_check("failure", "commit a fix");
 }
+
+#[test]
+fn finding_of_a_short_round_is_posted_and_on_the_page_before_anyone_overrides() {
+    let hub = hub();
+    hub.world
+        .model
+        .script(|job| if job.slot == 1 { job.finds("a.txt", 3, "three", "A crowd.") } else { Reply::stop("crash") });
+    hub.open(|_| {});
+    let comments = hub.wait_for_comments(2);
+    assert!(comments[0].contains("A crowd.") && comments[1].contains("/brake1 override"), "{comments:?}");
+    let mut lead = brake1_testing::Visit::new(&hub.world);
+    lead.sign_in("human-secret", "/");
+    lead.get("/reviews/pr-1-1").says(200, &["A crowd.", "Override"]);
+}

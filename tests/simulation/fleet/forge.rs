@@ -45,6 +45,7 @@ impl PullRequest {
             url: self.subject().repo,
             target: "main".into(),
             source: String::new(),
+            own_branch: None,
             author: "author".into(),
             may_write: true,
             draft: false,
@@ -104,7 +105,13 @@ impl Fleet {
         let (id, opening) = (pull.id.clone(), pull.is_open.then(|| (pull.subject(), pull.position())));
         self.on_gate(Some(&id), |gate, now| match opening.filter(|_| gate.review(&id).is_none()) {
             Some((subject, position)) => drop(gate.apply(
-                Command::Open(Box::new(Opening { subject, position, trial: Trial::default(), predecessor: None })),
+                Command::Open(Box::new(Opening {
+                    id: subject.review_id(),
+                    subject,
+                    position,
+                    trial: Trial::default(),
+                    predecessor: None,
+                })),
                 now,
             )),
             None => drop(gate.apply(Command::Read(id.clone()), now)),
@@ -143,7 +150,7 @@ impl Fleet {
             }
         };
         let comments = Some((Bookmark { activity: Some(START), ..Bookmark::default() }, Vec::new()));
-        let news = News { checks: Some(Vec::new()), comments };
+        let news = News { checks: Some(Vec::new()), comments, ..News::default() };
         let longest = if self.mishap(0.1) { LONGEST_READ } else { SECOND / 5 };
         let delay = self.up_to(longest);
         self.after(delay, Event::Reading(life, Box::new((read, Reading { seen, news }))));

@@ -74,7 +74,7 @@ fn budget_holds_with_two_hundred_jobs_racing_across_a_restart_and_a_midnight() {
         let racing = oracle.runs.iter().filter(|run| run.granted_at < START + HOUR * 6 - SECOND * 60).count();
         let days: std::collections::BTreeSet<_> = oracle.runs.iter().map(|run| day_of(run.granted_at)).collect();
         assert_eq!((racing, oracle.runs.len(), oracle.escalations.len()), (198, 160 * 3, 0));
-        assert!(days.len() > 1 && oracle.runs.iter().all(|run| run.grant.allowance.usd() == 5.0));
+        assert!(days.len() > 1 && oracle.runs[..racing].iter().all(|run| run.grant.allowance.usd() == 5.0));
     }
 }
 

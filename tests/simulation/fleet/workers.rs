@@ -129,7 +129,8 @@ impl Fleet {
         if let Some(cause) = refusal {
             return self.report(worker, place, stopped(cause), Usage::default());
         }
-        let usage = Usage { input: self.rng.u64(20_000..100_000), ..Usage::default() };
+        let affordable = grant.allowance.0 * 1_000_000 / grant.price.input.0;
+        let usage = Usage { input: self.rng.u64(20_000..100_000).min(affordable), ..Usage::default() };
         self.oracle.billed(&claim, usage);
         self.workers[worker].held[place].1 =
             Held::Running(grant, Pulse { usage: Some(usage), has_begun: true, ..Pulse::default() });

@@ -1,17 +1,20 @@
 //! One branch as its forge has it: plain, or in a pull request with CI and comments.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use brake1_common::{
     ids::{Digest, Sha},
-    instrument::{Baseline, Finding},
+    instrument::Baseline,
 };
 use brake1_scheduler::rules::{
-    reads::{Bookmark, Plan, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants},
+    reads::{Audit, Bookmark, Plan, PlanRequest, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants, Work},
     review::{CiCheck, CiState, Comment, CommentCommand, Move, News, Reading},
 };
 
 use crate::sha;
+
+/// The change has this many lines. A prompt ends in those that it shows, after a bar.
+pub const LINES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -60,6 +63,7 @@ impl Forge {
             url: "repo".into(),
             target: "main".into(),
             source: "feature".into(),
+            own_branch: None,
             author: "opener".into(),
             may_write: self.origin == Origin::Pull,
             draft: false,
@@ -75,7 +79,7 @@ impl Forge {
     pub fn read(&self, read: &Read) -> Reading {
         let seen = match &read.wants {
             _ if !self.is_open || read.subject != self.subject() => return Seen::Gone { is_merged: false }.into(),
-            Wants::Plan(request) => Seen::Planned(Arc::new(self.plan(request.earlier.clone()))),
+            Wants::Plan(request) => Seen::Planned(Arc::new(self.plan(request))),
             _ => Seen::At(self.position()),
         };
         if self.origin == Origin::Branch {
@@ -92,16 +96,43 @@ impl Forge {
         });
         let bookmark = Bookmark { last_comment: self.comments.last().map_or(0, |last| last.0), ..Bookmark::default() };
         let checks = read.wants_ci.then(|| vec![CiCheck { name: "tests".into(), state: self.ci, changed_at: None }]);
-        Reading { seen, news: News { checks, comments: Some((bookmark, comments.collect())) } }
+        Reading { seen, news: News { checks, comments: Some((bookmark, comments.collect())), ..News::default() } }
     }
 
-    fn plan(&self, earlier: Vec<Finding>) -> Plan {
+    fn plan(&self, PlanRequest { earlier, sizing, .. }: &PlanRequest) -> Plan {
         let switch = |bit: usize| self.policy >> bit & 1 == 1;
         let rulings: Vec<_> = earlier.iter().map(|finding| (finding.id, finding.decision())).collect();
-        let prompt = format!("{} {} {rulings:?}", switch(0), self.head);
+        let question = format!("{} {} {} {rulings:?}", switch(0), switch(6), self.head);
+        let evaluators = 3 + usize::from(switch(1));
+        let of_part = |lines: &Range<usize>| {
+            let prompt = format!("{question}|{}", String::from_iter(lines.clone().map(|line| line.to_string())));
+            brake1_testing::plan(self.position(), earlier.clone(), prompt, &["defects", "rules"], evaluators)
+        };
+        let panel = |lines: &Range<usize>| match of_part(lines).work {
+            Work::Audit(mut audit) => audit.panels.remove(0),
+            _ => unreachable!(),
+        };
+        let halves = |Range { start, end }: Range<usize>| vec![start..start.midpoint(end), start.midpoint(end)..end];
+
+        let (mut parts, mut divided) =
+            (if switch(6) { halves(0..LINES) } else { Vec::from_iter(Some(0..LINES)) }, Vec::new());
+        for division in &sizing.divisions {
+            for lines in std::mem::take(&mut parts) {
+                if lines.len() == 1 || division.kept.contains(&panel(&lines).instrument) {
+                    parts.push(lines);
+                } else {
+                    divided.push(panel(&lines));
+                    parts.extend(halves(lines));
+                }
+            }
+        }
         let max_rounds = (switch(2) && switch(3)).then_some(1 + usize::from(switch(4)));
-        let plan =
-            brake1_testing::plan(self.position(), earlier, prompt, &["defects", "rules"], 3 + usize::from(switch(1)));
-        Plan { terms: Terms { max_rounds, hold_on_rejections: switch(5), ..Terms::default() }, ..plan }
+        Plan {
+            terms: Terms { max_rounds, hold_on_rejections: switch(5), ..Terms::default() },
+            sizing: sizing.clone(),
+            work: Work::Audit(Audit { evaluators, panels: parts.iter().map(panel).collect(), divided }),
+            instruments: parts.iter().flat_map(|lines| of_part(lines).instruments).collect(),
+            ..of_part(&parts[0])
+        }
     }
 }

@@ -31,6 +31,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Ending::Crash),
         1 => Just(Ending::SpendLimit),
         1 => Just(Ending::TurnedAway),
+        2 => Just(Ending::TooLong),
     ];
     let commenter =
         select(&[Commenter::Opener, Commenter::Maintainer, Commenter::BotWithWriteAccess, Commenter::Outsider]);
@@ -38,12 +39,12 @@ fn step() -> impl Strategy<Value = Step> {
         30 => Just(Step::Read),
         30 => pick().prop_map(Step::Claim),
         24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
-        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::Crash]).prop_map(Step::WorkOff),
+        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::Crash, Ending::TooLong]).prop_map(Step::WorkOff),
         10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
         6 => (0..3_u64).prop_map(Step::Wait),
         4 => pick().prop_map(Step::Repeat),
         3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
-        1 => pick().prop_map(Step::EditPolicy),
+        1 => (0..128_usize).prop_map(Step::EditPolicy),
         6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
         2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
         3 => Just(Step::Hint),
@@ -60,7 +61,7 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     let config = contextualize_config(quick);
     let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
     let origin = select(&[Origin::Branch, Origin::Pull, Origin::Fork]);
-    let runs = (origin, 0..64_usize, prop::collection::vec(step(), 50..400));
+    let runs = (origin, 0..128_usize, prop::collection::vec(step(), 50..400));
     let result = TestRunner::new(config).run(&runs, |(origin, policy, steps)| {
         let mut world = World::new(origin, policy);
         steps.into_iter().for_each(|step| world.take(step));
@@ -72,9 +73,10 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     });
     result.unwrap();
     // A run that never gets to these would check nothing.
-    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, held rejection, \
-                   inherited escalation, inherited finding, overdue CI, override, passed fork, repeat, \
-                   superseded round, withdrawn pass";
+    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, \
+                   finding of a short round, held rejection, inherited escalation, inherited finding, overdue CI, \
+                   override, overturned rejection, pass in parts, passed fork, repeat, superseded round, too long, \
+                   withdrawn pass";
     assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
 }
 

@@ -17,20 +17,22 @@ use brake1_scheduler::{
     view::{Phase, Status},
 };
 
-use super::forge::{Commenter, Forge, Origin};
+use super::forge::{Commenter, Forge, LINES, Origin};
 
 const FLOOR: usize = 3;
 
 struct Verdict {
     round: u32,
     head: Sha,
-    prompt: String,
+    question: String,
+    /// The digits of the lines that its part showed.
+    lines: String,
     finding: Option<String>,
 }
 
 /// What a reading with a plan has told the review.
 pub struct Planned {
-    prompt: String,
+    question: String,
     max_rounds: Option<usize>,
     holds_on_rejections: bool,
     is_ci_green: bool,
@@ -53,8 +55,9 @@ pub struct Oracle {
     last_obeyed: usize,
     approved: Option<Sha>,
     overridden: HashSet<Sha>,
-    /// The prompt of each round's last plan, before it closed.
-    prompts: HashMap<u32, String>,
+    /// The question of each round's last plan, before it closed.
+    questions: HashMap<u32, String>,
+    policies: HashSet<Sha>,
     shown: BTreeSet<String>,
     moves: usize,
     rounds: usize,
@@ -67,14 +70,19 @@ impl Planned {
         let Seen::Planned(plan) = seen else { return None };
         let is_ci_green = news.checks.as_ref().is_some_and(|checks| checks[0].state == CiState::Passed);
         let (max_rounds, holds_on_rejections) = (plan.terms.max_rounds, plan.terms.hold_on_rejections);
-        Some(Self { prompt: plan.instruments[0].1.prompt.clone(), max_rounds, holds_on_rejections, is_ci_green })
+        Some(Self {
+            question: plan.instruments[0].1.prompt.split('|').next()?.to_owned(),
+            max_rounds,
+            holds_on_rejections,
+            is_ci_green,
+        })
     }
 }
 
 impl Oracle {
     pub fn new(forge: &Forge) -> Self {
         let (seen, verdicts, started, last_read, tokens, comments, last_obeyed) = Default::default();
-        let (approved, overridden, prompts, shown, moves, rounds, last_open) = Default::default();
+        let (approved, overridden, questions, shown, moves, rounds, last_open) = Default::default();
         let (origin, review, heads) = (forge.origin, forge.subject().review_id(), vec![forge.head.clone()]);
         Self {
             seen,
@@ -89,7 +97,8 @@ impl Oracle {
             last_obeyed,
             approved,
             overridden,
-            prompts,
+            questions,
+            policies: [forge.position().tip].into(),
             shown,
             moves,
             rounds,
@@ -99,6 +108,10 @@ impl Oracle {
 
     pub fn pushed(&mut self, head: &Sha) {
         self.heads.push(head.clone());
+    }
+
+    pub fn edited_policy(&mut self, tip: Sha) {
+        self.policies.insert(tip);
     }
 
     pub fn read(&mut self, review: &ReviewId, head: &Sha) {
@@ -128,8 +141,9 @@ impl Oracle {
     }
 
     pub fn verdict(&mut self, job: &JobId, grant: &Grant, prompt: &str, finding: Option<String>) {
-        let (round, head, prompt) = (grant.round, grant.baseline.head.clone(), prompt.to_owned());
-        self.verdicts.extend((job.review == self.review).then_some(Verdict { round, head, prompt, finding }));
+        let (round, head) = (grant.round, grant.baseline.head.clone());
+        let [question, lines] = <[&str; 2]>::from(prompt.split_once('|').unwrap()).map(str::to_owned);
+        self.verdicts.extend((job.review == self.review).then_some(Verdict { round, head, question, lines, finding }));
     }
 
     /// `check` goes on to hold the heir to its predecessor's findings, tokens and escalation.
@@ -176,6 +190,8 @@ impl Oracle {
             ("held rejection", status.escalation == Some(EscalationCause::StandingRejections)),
             ("overdue CI", status.escalation == Some(EscalationCause::CiOverdue)),
             ("passed fork", status.state == Phase::Passed && status.reverified && self.origin == Origin::Fork),
+            ("too long", status.escalation == Some(EscalationCause::TooLong)),
+            ("overturned rejection", status.findings.iter().any(|finding| finding.overturned_by.is_some())),
             ("repeat", status.findings.iter().any(|finding| finding.repeats.is_some())),
             ("superseded round", status.rounds.iter().any(|round| round.outcome == Outcome::Superseded)),
             ("withdrawn pass", was_passed && status.state != Phase::Passed),
@@ -215,7 +231,7 @@ impl Oracle {
             self.seen.insert("override");
             return;
         }
-        let Planned { prompt, max_rounds: cap, holds_on_rejections, .. } =
+        let Planned { question, max_rounds: cap, holds_on_rejections, .. } =
             planned.expect("it passed with neither a last read nor an override");
         for rejected in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
             let covers = |made: &Move| made.kind() == MoveKind::Override || made.findings().contains(&rejected.id);
@@ -225,14 +241,21 @@ impl Oracle {
         if status.reverified {
             let is_clean = |round: u32| {
                 let asked_the_same = |verdict: &&Verdict| {
-                    (verdict.round, &verdict.head, &verdict.prompt) == (round, &status.head, prompt)
+                    (verdict.round, &verdict.head, &verdict.question) == (round, &status.head, question)
                 };
                 let verdicts: Vec<_> = self.verdicts.iter().filter(asked_the_same).collect();
-                verdicts.len() >= FLOOR && verdicts.iter().all(|verdict| verdict.finding.is_none())
+                let has_floor =
+                    |part: &&&Verdict| verdicts.iter().filter(|other| other.lines == part.lines).count() >= FLOOR;
+                let seen: BTreeSet<_> = verdicts.iter().filter(has_floor).flat_map(|part| part.lines.chars()).collect();
+                seen.len() == LINES && verdicts.iter().all(|verdict| verdict.finding.is_none())
             };
             let mut live_rounds = status.rounds.iter().filter(|round| round.outcome != Outcome::Superseded);
-            assert!(live_rounds.any(|round| is_clean(round.number)), "it passed without a floor of clean verdicts");
-            self.seen.insert("clean pass");
+            assert!(live_rounds.any(|round| is_clean(round.number)), "it passed without a clean floor on every line");
+            self.seen.insert(if status.rounds.iter().all(|round| round.parts > 1) {
+                "pass in parts"
+            } else {
+                "clean pass"
+            });
         } else {
             let with_findings = status.rounds.iter().filter(|round| round.outcome == Outcome::Findings).count();
             assert!(cap.is_some_and(|cap| with_findings >= cap), "it passed unverified with no spent cap");
@@ -248,14 +271,24 @@ impl Oracle {
         assert!(shown.is_superset(&self.shown), "a finding that was shown has vanished");
         // A round shows its axes once it has closed and its findings are checked.
         for round in status.rounds.iter().filter(|round| !round.axes.is_empty()) {
-            let prompt = self
-                .prompts
+            let question = self
+                .questions
                 .entry(round.number)
                 .or_insert_with(|| round.axes[0].bases.first().cloned().unwrap_or_default());
             let counted =
-                self.verdicts.iter().filter(|verdict| verdict.round == round.number && verdict.prompt == *prompt);
+                self.verdicts.iter().filter(|verdict| verdict.round == round.number && verdict.question == *question);
             for finding in counted.filter_map(|verdict| verdict.finding.as_ref()) {
                 assert!(shown.contains(finding), "a finding of a closed round is not shown");
+            }
+        }
+        // With another policy, a verdict in hand may be on a question that is no longer asked.
+        if let Some(round) =
+            status.rounds.last().filter(|round| round.outcome == Outcome::Short && self.policies.len() == 1)
+        {
+            let in_hand = self.verdicts.iter().filter(|verdict| verdict.round == round.number);
+            for finding in in_hand.filter_map(|verdict| verdict.finding.as_ref()) {
+                assert!(shown.contains(finding), "a human is to decide without seeing a finding in hand");
+                self.seen.insert("finding of a short round");
             }
         }
         self.shown = shown;

@@ -31,6 +31,10 @@ impl World {
         let answer = match (&grant.task, ending) {
             (_, Ending::Crash) => stop(Cause::Crash),
             (_, Ending::SpendLimit | Ending::TurnedAway) => stop(Cause::SpendLimit),
+            (task, Ending::TooLong) => {
+                let window = Some(grant.window.after_refusal(task.bytes(), None));
+                Answer::Stopped(Stop { window, ..Stop::new(Cause::TooLong, "simulated") })
+            }
             (_, Ending::MissingAxis) => Answer::Axes(Vec::new()),
             (Task::Recurrence { .. }, Ending::Clean) => Answer::Recurrences(Vec::new()),
             (Task::Recurrence { findings, settled, .. }, Ending::Finding) => {
@@ -48,9 +52,9 @@ impl World {
                     reason,
                     found: Found::AtHead,
                 };
-                // The basis of the clean axis tells the oracle which prompt a round was closed on.
-                let axis =
-                    |id: &str, findings| AxisAnswer { id: id.into(), basis: instrument.prompt.clone(), findings };
+                // The basis of the clean axis tells the oracle which question a round was closed on.
+                let question = instrument.prompt.split('|').next().unwrap();
+                let axis = |id: &str, findings| AxisAnswer { id: id.into(), basis: question.into(), findings };
                 Answer::Axes(vec![
                     axis("defects", Vec::new()),
                     axis("rules", finding.map(raised).into_iter().collect()),

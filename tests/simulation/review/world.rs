@@ -64,6 +64,7 @@ pub enum Ending {
     Crash,
     SpendLimit,
     TurnedAway,
+    TooLong,
 }
 
 pub struct World {
@@ -134,8 +135,14 @@ impl World {
 
     fn open(&mut self, predecessor: Option<ReviewId>) {
         let (subject, position) = (self.forge.subject(), self.forge.position());
-        self.apply(Command::Open(Box::new(Opening { subject, position, trial: Trial::default(), predecessor })))
-            .unwrap();
+        self.apply(Command::Open(Box::new(Opening {
+            id: subject.review_id(),
+            subject,
+            position,
+            trial: Trial::default(),
+            predecessor,
+        })))
+        .unwrap();
     }
 
     pub fn take(&mut self, step: Step) {
@@ -156,7 +163,10 @@ impl World {
                 (self.forge.head, self.forge.tree) = (sha(usize::from(head) * 8 + usize::from(tree)), sha(tree.into()));
                 self.oracle.pushed(&self.forge.head);
             }
-            Step::EditPolicy(policy) => self.forge.policy = policy,
+            Step::EditPolicy(policy) => {
+                self.forge.policy = policy;
+                self.oracle.edited_policy(self.forge.position().tip);
+            }
             Step::Ci(state) => self.forge.ci = state,
             Step::Hint => self.hint(),
             Step::CloseOrReopen => {
@@ -225,7 +235,7 @@ impl World {
         match &reading.seen {
             Seen::At(position) => self.oracle.read(&id, &position.baseline.head),
             Seen::Planned(plan) => self.oracle.read(&id, &plan.position.baseline.head),
-            Seen::Gone { .. } | Seen::Failed(..) => {}
+            Seen::Gone { .. } | Seen::Missing(_) | Seen::Failed(..) => {}
         }
         self.apply(Command::TakeReading(id, Box::new(reading))).unwrap();
         planned

@@ -22,8 +22,11 @@ pub async fn handle(
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let credentials = BASE64_STANDARD.decode(header("authorization").trim_start_matches("Basic ")).unwrap_or_default();
     let token = String::from_utf8(credentials).unwrap().strip_prefix("x-access-token:").unwrap_or_default().to_owned();
-    let Some(access) = github.state().tokens.get(&token).copied() else { return StatusCode::FORBIDDEN.into_response() };
-    github.state().git_access.push(access);
+    let access = github.state().tokens.get(&token).copied();
+    if access.is_none() && !github.state().is_public {
+        return StatusCode::FORBIDDEN.into_response();
+    }
+    github.state().git_access.extend(access);
 
     let mut backend = tokio::process::Command::new("git");
     backend

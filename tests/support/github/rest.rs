@@ -195,7 +195,10 @@ fn read(github: &FakeGitHub, state: &State, request: &Request, path: &[&str]) ->
     };
     let (route, reply) = match path {
         ["pulls"] => {
-            ("pulls", request.page(state.pulls.iter().filter(|pull| pull.is_open).map(|pull| state.listed(pull))))
+            let asks = |key, value: &str| request.query.get(key).map(|asked| asked == value);
+            let listed = state.pulls.iter().filter(|pull| pull.is_open || asks("state", "all") == Some(true));
+            let is_from_head = |pull: &Value| asks("head", pull["head"]["label"].as_str().unwrap()) != Some(false);
+            ("pulls", request.page(listed.map(|pull| state.listed(pull)).filter(is_from_head)))
         }
         ["pulls", number] => {
             let mut pull = state

@@ -58,6 +58,8 @@ pub struct State {
     pub statuses: Vec<Value>,
     pub tokens: HashMap<String, Access>,
 
+    /// Anyone may fetch the repository.
+    pub is_public: bool,
     pub is_down: bool,
     /// One that the App asks for and its installation has not granted.
     pub unaccepted_permission: Option<&'static str>,

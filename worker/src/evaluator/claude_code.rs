@@ -93,7 +93,7 @@ impl Evaluator for ClaudeCode {
             }
         };
         let mut outcome = match process::run(spawn, &stop, on_line).await {
-            Ok(exit) => transcript.outcome(&grant.task, exit),
+            Ok(exit) => transcript.outcome(&grant.task, exit).with_next_window(grant, grant.task.bytes()),
             Err(stop) => stop.into(),
         };
         if is_spent && matches!(outcome.answer, Answer::Stopped(_)) {

@@ -83,7 +83,15 @@ impl Transcript {
         let answered = |result: &&Value| result["is_error"] == false && result["structured_output"].is_object();
         let answer = match (self.result.as_ref().filter(answered), &self.result) {
             (Some(result), _) => answer::read(task, &result["structured_output"]),
-            (None, Some(result)) if exit.ended_for.is_none() => Answer::Stopped(failure(result, self.error.as_deref())),
+            (None, Some(result)) if exit.ended_for.is_none() => {
+                Answer::Stopped(match failure(result, self.error.as_deref()) {
+                    // The prompt did fit if the model has answered once, and dividing it would not be the cure.
+                    stop if stop.cause == Cause::TooLong && usage.is_some_and(|usage| usage.tokens() > 0) => {
+                        Stop::new(Cause::Other, stop.message)
+                    }
+                    stop => stop,
+                })
+            }
             (None, _) => Answer::Stopped(refused_flag(&exit.stderr).unwrap_or_else(|| exit.into_stop())),
         };
         Outcome { answer, usage, models: self.models.into_iter().collect() }
@@ -106,11 +114,11 @@ fn failure(result: &Value, error: Option<&str>) -> Stop {
         return Stop::new(Cause::InvalidAnswer, format!("it ended without an answer: {message}"));
     }
     let status = result["api_error_status"].as_u64();
-    match (Refusal { status, kind: error.unwrap_or_default(), code: "", message }).cause() {
-        Cause::Auth => {
+    match Stop::from(Refusal { status, kind: error.unwrap_or_default(), code: "", message }) {
+        Stop { cause: Cause::Auth, .. } => {
             Stop::new(Cause::Auth, format!("{message}; check the pool's API key, or sign in to Claude Code"))
         }
-        cause => Stop::new(cause, message),
+        stop => stop,
     }
 }
 

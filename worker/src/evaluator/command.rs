@@ -8,6 +8,7 @@ use brake1_common::{
     pool::Pool,
     text,
     usage::Usage,
+    window::Window,
     wire::{Grant, Task},
 };
 use serde::Deserialize as _;
@@ -37,7 +38,7 @@ impl Evaluator for AnyCommand {
         let mut output = Vec::new();
         let spawn = self.0.spawn(grant, files, input, answer::MAX_BYTES);
         match process::run(spawn, &controls.cancel, |line| output.extend_from_slice(line)).await {
-            Ok(exit) => outcome(&grant.task, &text::decode(&output), exit),
+            Ok(exit) => outcome(&grant.task, &text::decode(&output), exit).with_next_window(grant, grant.task.bytes()),
             Err(stop) => stop.into(),
         }
     }
@@ -95,11 +96,19 @@ fn names_a_kind(usage: &Value) -> bool {
 fn stopped(written: &Value) -> Option<Stop> {
     let name = written["cause"].as_str().unwrap_or_default();
     let message = written["message"].as_str().or(written.as_str()).unwrap_or_default();
-    let causes = [Cause::RateLimit, Cause::SpendLimit, Cause::Overloaded, Cause::Auth, Cause::Budget, Cause::Timeout];
+    let causes = [
+        Cause::RateLimit,
+        Cause::SpendLimit,
+        Cause::Overloaded,
+        Cause::Auth,
+        Cause::Budget,
+        Cause::Timeout,
+        Cause::TooLong,
+    ];
     let stop = match causes.into_iter().find(|cause| cause.name() == name) {
         Some(cause) => Stop::new(cause, message),
         None => Stop::new(Cause::Other, format!("{name} {message}").trim()),
     };
     let retry_after = written["retry_after"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    (!written.is_null()).then_some(Stop { retry_after, ..stop })
+    (!written.is_null()).then_some(Stop { retry_after, window: written["limit"].as_u64().map(Window), ..stop })
 }

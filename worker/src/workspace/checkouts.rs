@@ -80,6 +80,8 @@ impl Checkouts {
             return Ok(checkout.clone());
         }
 
+        source.fetch_missing_blobs(commit).await?;
+
         // Moving an idle checkout writes only the files that differ.
         let is_full = checkouts.len() >= KEPT_IN_A_REPOSITORY;
         let can_move =

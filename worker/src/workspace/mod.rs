@@ -1,5 +1,6 @@
 //! A worker's disposable cache, and the files in it that each job gets.
 
+mod attachments;
 mod checkouts;
 pub(crate) mod overlay;
 
@@ -10,15 +11,17 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use brake1_common::{
-    git::{Credential, Git, Mirrors, Patch, free_bytes},
+    git::{Credential, Git, Mirrors, free_bytes},
     ids::ReviewId,
-    instrument::{AttachedContent, Attachment},
     wire::{Grant, Task},
 };
 use tempfile::TempDir;
 use tokio::{fs, process::Command, sync::OnceCell};
 
-use self::checkouts::{Checkout, Checkouts};
+use self::{
+    attachments::{Attachments, Folder},
+    checkouts::{Checkout, Checkouts},
+};
 
 /// This folder has a subfolder of checkouts for each repository, named after its mirror.
 pub const CHECKOUTS: &str = "checkouts";
@@ -35,6 +38,7 @@ pub enum Source {
 pub struct Workspace {
     source: Source,
     checkouts: Checkouts,
+    attachments: Attachments,
     jobs_dir: PathBuf,
     has_overlays: OnceCell<bool>,
 }
@@ -55,6 +59,9 @@ pub(crate) struct JobFiles {
     repository: Option<Git>,
     /// This reference keeps the checkout from being moved to another commit while the job runs.
     checkout: Option<Arc<Checkout>>,
+    attachments_dir: Option<PathBuf>,
+    /// This reference keeps the attachments that jobs share from being removed.
+    attached: Option<Arc<Folder>>,
 }
 
 impl Workspace {
@@ -78,7 +85,8 @@ impl Workspace {
         let jobs_dir = root.join("jobs");
         // A killed worker leaves its jobs' files behind.
         remove_tree(&jobs_dir).await;
-        Ok(Self { source, checkouts: Checkouts::new(root.join(CHECKOUTS)), jobs_dir, has_overlays: OnceCell::new() })
+        let (checkouts, attachments) = (Checkouts::new(root.join(CHECKOUTS)), Attachments::new(jobs_dir.clone()));
+        Ok(Self { source, checkouts, attachments, jobs_dir, has_overlays: OnceCell::new() })
     }
 
     pub(crate) async fn prepare(&self, review: &ReviewId, grant: &Grant, needs: Needs) -> anyhow::Result<JobFiles> {
@@ -86,8 +94,9 @@ impl Workspace {
             .await
             .with_context(|| format!("cannot create {}", self.jobs_dir.display()))?;
         let scratch = tempfile::Builder::new().prefix("job-").tempdir_in(&self.jobs_dir)?;
-        let mut files =
-            JobFiles { dir: scratch.path().join("checkout"), scratch, overlay: None, repository: None, checkout: None };
+        let (dir, (overlay, repository, checkout, attachments_dir, attached)) =
+            (scratch.path().join("checkout"), Default::default());
+        let mut files = JobFiles { dir, scratch, overlay, repository, checkout, attachments_dir, attached };
         let Task::Evaluate { instrument, .. } = &grant.task else {
             // A recurrence check sees no files. An empty repository keeps git from finding one around it.
             fs::create_dir(&files.dir).await?;
@@ -103,7 +112,15 @@ impl Workspace {
                 mirrors.holding(&grant.repo, grant.credential.as_ref().or(own), &[&grant.baseline.head]).await?
             }
         };
-        attach(&instrument.attachments, &git, &files.attachments_dir()).await?;
+        if instrument.is_part || !instrument.attachments.is_empty() {
+            let folder = self.attachments.of(instrument, &grant.baseline, &git).await?;
+            let dir =
+                if needs == Needs::OwnCheckout { files.scratch().join("attachments") } else { folder.dir.clone() };
+            if dir != folder.dir {
+                copy(&folder.dir, &dir).await?;
+            }
+            (files.attachments_dir, files.attached) = (Some(dir), Some(folder));
+        }
         files.repository = Some(git.clone());
         if needs == Needs::Objects {
             return Ok(files);
@@ -117,33 +134,22 @@ impl Workspace {
             overlay::prepare(&layers, &checkout.dir)?;
             (files.dir, files.overlay) = (checkout.dir.clone(), Some(layers));
         } else {
-            let mut copy = Command::new("cp");
-            copy.arg("-Rp").args([&checkout.dir, &files.dir]).process_group(0).kill_on_drop(true);
-            let copied = copy.output().await?;
-            ensure!(copied.status.success(), "cannot copy the checkout: {}", String::from_utf8_lossy(&copied.stderr));
+            copy(&checkout.dir, &files.dir).await?;
         }
         files.checkout = Some(checkout);
         Ok(files)
     }
+
+    pub(crate) async fn remove(&self, files: JobFiles) {
+        remove_tree(files.scratch()).await;
+        drop(files);
+        self.attachments.remove_unused().await;
+    }
 }
 
-async fn attach(attachments: &[Attachment], git: &Git, dir: &Path) -> anyhow::Result<()> {
-    if attachments.is_empty() {
-        return Ok(());
-    }
-    fs::create_dir(dir).await?;
-    let mut objects = git.objects()?;
-    for Attachment { name, content } in attachments {
-        ensure!(!name.contains('/'), "{name:?} is not a file name");
-        let text = match content {
-            AttachedContent::Text(text) => text.clone(),
-            AttachedContent::Patch(file) => {
-                let Patch { title, hunks, .. } = Patch::read(&mut objects, file).await?;
-                format!("=== {title}\n{hunks}")
-            }
-        };
-        fs::write(dir.join(name), text).await?;
-    }
+async fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let copied = Command::new("cp").arg("-Rp").args([from, to]).process_group(0).kill_on_drop(true).output().await?;
+    ensure!(copied.status.success(), "cannot copy {}: {}", from.display(), String::from_utf8_lossy(&copied.stderr));
     Ok(())
 }
 
@@ -162,27 +168,19 @@ impl JobFiles {
         self.scratch.path()
     }
 
-    fn attachments_dir(&self) -> PathBuf {
-        self.scratch().join("attachments")
-    }
-
-    /// The folder of attachments exists only if the prompt names any.
-    pub fn attachments(&self) -> Option<PathBuf> {
-        Some(self.attachments_dir()).filter(|dir| dir.exists())
+    /// There is a folder of attachments only if the prompt names any.
+    pub fn attachments(&self) -> Option<&Path> {
+        self.attachments_dir.as_deref()
     }
 
     /// The name is matched against the folder's entries, so that it cannot lead to any other file.
     pub fn attachment(&self, name: &str) -> Option<PathBuf> {
-        let mut attached = std::fs::read_dir(self.attachments_dir()).ok()?.flatten();
+        let mut attached = std::fs::read_dir(self.attachments()?).ok()?.flatten();
         attached.find(|file| file.file_name() == name).map(|file| file.path())
     }
 
     pub fn repository(&self) -> Option<&Git> {
         self.repository.as_ref()
-    }
-
-    pub async fn remove(self) {
-        remove_tree(self.scratch()).await;
     }
 }
 

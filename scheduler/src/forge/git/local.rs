@@ -33,7 +33,9 @@ const DEFAULT_BRANCHES: [&str; 7] = [
 
 pub struct LocalRepo {
     git: Git,
-    git_dir: PathBuf,
+    /// The git directory of this worktree, and the one that all worktrees share.
+    pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
 }
 
 impl LocalRepo {
@@ -50,17 +52,16 @@ impl LocalRepo {
             ensure!(complaint.contains("not a git repository"), "git cannot open {}: {complaint}", dir.display());
             bail!("{} is not a git repository; run brake1 inside one, or name one with -C DIR", dir.display());
         }
-        let git_dir = found.stdout.strip_suffix(b"\n").unwrap_or(&found.stdout);
-        Ok(Self { git, git_dir: OsStr::from_bytes(git_dir).into() })
+        let git_dir = PathBuf::from(OsStr::from_bytes(found.stdout.strip_suffix(b"\n").unwrap_or(&found.stdout)));
+        let common_dir = match std::fs::read(git_dir.join("commondir")) {
+            Ok(relative) => git_dir.join(OsStr::from_bytes(relative.trim_ascii_end())).canonicalize()?,
+            Err(_) => git_dir.clone(),
+        };
+        Ok(Self { git, git_dir, common_dir })
     }
 
     pub fn repository(&self) -> &Git {
         &self.git
-    }
-
-    /// Each worktree has its own state.
-    pub fn state_dir(&self) -> PathBuf {
-        self.git_dir.join("brake1")
     }
 
     pub async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
@@ -89,6 +90,51 @@ impl LocalRepo {
         }
     }
 
+    /// The tip of the target. Where a local branch lacks commits that the head has from its copy on a remote, it is that
+    /// copy's, since those commits are other people's and merged already.
+    async fn tip(&self, target: &str, head: &Sha, local: Option<Sha>, remotes: Vec<Sha>) -> anyhow::Result<Sha> {
+        let gone = || format!("the base {} is gone; name another with `review --base`", short_name(target));
+        let mut tip = local.with_context(gone)?;
+        for remote in remotes {
+            if remote != tip
+                && let (Some(base), Some(theirs)) =
+                    tokio::try_join!(self.git.merge_base(&tip, head), self.git.merge_base(&remote, head))?
+                && base != theirs
+                && self.git.merge_base(&base, &theirs).await? == Some(base)
+            {
+                tip = remote;
+            }
+        }
+        Ok(tip)
+    }
+
+    /// The commits of a local branch's copies on `origin` and on `upstream`, the usual name of what a fork was made from.
+    async fn remote_tips(&self, target: &str) -> anyhow::Result<Vec<Sha>> {
+        let Some(name) = target.strip_prefix("refs/heads/") else { return Ok(Vec::new()) };
+        let copies = ["origin", "upstream"].map(|remote| format!("refs/remotes/{remote}/{name}"));
+        let listed =
+            self.git.text(&["for-each-ref", "--format=%(refname) %(objectname)", &copies[0], &copies[1]]).await?;
+        let listed = listed.lines().filter_map(|line| line.split_once(' '));
+        Ok(listed
+            .filter(|(name, _)| copies.iter().any(|copy| copy == name))
+            .filter_map(|(_, sha)| sha.parse().ok())
+            .collect())
+    }
+
+    /// The reflogs of these branches, newest first: each entry's branch, its commit, and the name that it left behind.
+    async fn reflog(&self, branches: &str) -> anyhow::Result<Vec<(String, String, Option<String>)>> {
+        let format = "--format=%gD %H %gs";
+        let log = self.git.try_run(&["log", "--walk-reflogs", "--no-show-signature", format, branches, "--"]).await?;
+        let entry = |line: &str| {
+            let (selector, rest) = line.split_once(' ')?;
+            let (branch, (commit, message)) =
+                (selector.rsplit_once("@{")?.0, rest.split_once(' ').unwrap_or((rest, "")));
+            let from = message.strip_prefix("Branch: renamed ").and_then(|names| names.split(' ').next());
+            Some((format!("refs/heads/{}", short_name(branch)), commit.to_owned(), from.map(str::to_owned)))
+        };
+        Ok(String::from_utf8_lossy(&log.stdout).lines().filter_map(entry).collect())
+    }
+
     /// A ref's full name, which follows later commits, or else the commit that the name stands for now.
     async fn lasting_name(&self, given: &str) -> anyhow::Result<String> {
         check_ref_name(given)?;
@@ -110,7 +156,26 @@ impl LocalRepo {
 #[async_trait]
 impl Forge for LocalRepo {
     async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
-        Ok(plain_subject(wanted, self.lasting_name(wanted.head.as_deref().unwrap_or("HEAD")).await?))
+        Ok(plain_subject(wanted.repo.clone(), self.lasting_name(wanted.head.as_deref().unwrap_or("HEAD")).await?))
+    }
+
+    async fn other_names(&self, Subject { branch, .. }: &Subject) -> anyhow::Result<Vec<String>> {
+        if branch.parse::<Sha>().is_ok() {
+            let current_first =
+                ["for-each-ref", "--sort=-HEAD", "--format=%(refname)", "--points-at", branch, "refs/heads"];
+            return Ok(self.git.text(&current_first).await?.lines().map(str::to_owned).collect());
+        }
+        let (tip, reflog) = tokio::try_join!(self.commit(branch), self.reflog(branch))?;
+        Ok(reflog.into_iter().filter_map(|(.., from)| from).chain(tip.map(|tip| tip.to_string())).collect())
+    }
+
+    async fn renamed_to(&self, subject: &Subject, head: &Sha) -> anyhow::Result<Option<String>> {
+        let reflog = self.reflog("--branches").await?;
+        let renamed = reflog.iter().filter(|(.., from)| from.as_ref() == Some(&subject.branch));
+        // Another branch may once have had the same name.
+        let had_head =
+            |branch: &&String| reflog.iter().any(|(own, commit, _)| own == *branch && commit == head.as_str());
+        Ok(renamed.map(|(branch, ..)| branch).find(had_head).cloned())
     }
 
     async fn target(&self, _subject: &Subject, given: Option<&str>) -> anyhow::Result<String> {
@@ -125,10 +190,11 @@ impl Forge for LocalRepo {
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
-        let (head, tip) = tokio::try_join!(self.commit(&subject.branch), self.commit(&subject.target))?;
+        let Subject { branch, target, .. } = subject;
+        let (head, tip, remote_tips) =
+            tokio::try_join!(self.commit(branch), self.commit(target), self.remote_tips(target))?;
         let Some(head) = head else { return Ok(None) };
-        let target = short_name(&subject.target);
-        let tip = tip.with_context(|| format!("the base {target} is gone; name another with `review --base`"))?;
+        let tip = self.tip(target, &head, tip, remote_tips).await?;
         match unmoved(last, &head, &tip) {
             Some(position) => Ok(Some(position)),
             None => position(&self.git, subject, head, tip).await.map(Some),

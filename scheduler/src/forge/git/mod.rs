@@ -8,13 +8,12 @@ use brake1_common::{git::Git, ids::Sha, instrument::Baseline};
 
 pub use self::{local::LocalRepo, remote::*};
 use crate::{
-    planner::Wanted,
     rules::reads::{Position, Subject},
     view::words::short_name,
 };
 
-fn plain_subject(wanted: &Wanted, branch: String) -> Subject {
-    Subject { repo: wanted.repo.clone(), branch, target: String::new(), pull: None }
+fn plain_subject(repo: String, branch: String) -> Subject {
+    Subject { repo, branch, target: String::new(), pull: None }
 }
 
 pub(crate) fn unmoved(last: Option<&Position>, head: &Sha, tip: &Sha) -> Option<Position> {

@@ -9,7 +9,7 @@ use brake1_common::{
 
 use super::{check_ref_name, plain_subject, position, unmoved};
 use crate::{
-    config::{Globs, SchedulerConfig},
+    config::{Globs, SchedulerConfig, spellings},
     planner::{Forge, Wanted},
     rules::reads::{Position, Subject},
     view::words::short_name,
@@ -67,8 +67,9 @@ impl RemoteRepos {
 #[async_trait]
 impl Forge for RemoteRepos {
     async fn subject(&self, wanted: &Wanted) -> anyhow::Result<Subject> {
-        self.check(&wanted.repo)?;
-        Ok(plain_subject(wanted, wanted.head.clone().context("name the branch to review with --head")?))
+        let repo = spellings(&wanted.repo).find(|url| self.allowed.matches(url)).unwrap_or_else(|| wanted.repo.clone());
+        self.check(&repo)?;
+        Ok(plain_subject(repo, wanted.head.clone().context("name the branch to review with --head")?))
     }
 
     async fn target(&self, Subject { repo, branch, .. }: &Subject, given: Option<&str>) -> anyhow::Result<String> {

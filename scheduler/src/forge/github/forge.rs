@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::{GitHub, Repo, api, ci, conversation::SAME_MOMENT, models::PullRequest};
 use crate::{
     forge::git::{NotAllowed, position, unmoved},
-    planner::{Forge, PullName, Wanted},
+    planner::{BranchPull, Forge, Missing, PullName, Wanted},
     rules::{
         reads::{Position, Pull, PullId, Read, Subject},
         review::News,
@@ -94,13 +94,26 @@ impl Forge for GitHub {
         Ok(self.subject_of(&repo, *number))
     }
 
+    fn urls(&self, url: &str) -> Vec<String> {
+        self.name_at(url).map(|name| self.url_prefixes().map(|prefix| prefix + &name).into()).unwrap_or_default()
+    }
+
+    async fn pulls_from(&self, url: &str, branch: &str) -> anyhow::Result<Vec<BranchPull>> {
+        let Some(name) = self.name_at(url).filter(|name| self.may_read(name)) else { return Ok(Vec::new()) };
+        match self.pulls_of_branch(&name, branch).await {
+            // Without access to the repository, this server gates none of its pull requests.
+            Err(error) if api::has_status(&error, &[404]) && !self.has_heard_of(&name) => Ok(Vec::new()),
+            pulls => pulls.with_context(|| format!("cannot tell whether {branch} has a pull request")),
+        }
+    }
+
     async fn target(&self, _subject: &Subject, _given: Option<&str>) -> anyhow::Result<String> {
         Ok(String::new())
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
         let read_at = Timestamp::now();
-        let Some((found, repo, number)) = self.find(subject).await? else { return Ok(None) };
+        let (found, repo, number) = self.find(subject).await?.ok_or(Missing)?;
         let base = found.base.repo.context("the pull request has no repository")?;
         let repo = Repo { name: base.full_name, ..repo };
         self.remember(repo.clone());
@@ -113,9 +126,10 @@ impl Forge for GitHub {
         let tip = self.tip(&subject, &credential, &head).await?;
         let author = found.user.map(|user| user.login).unwrap_or_default();
         let known = last.filter(|last| last.baseline.head == head).and_then(|last| last.pull.as_ref());
+        let is_own_branch = found.head.repo.is_some_and(|source| source.id == repo.id);
         let may_write = match known {
             // Only someone with write access can have a branch here, and that is all there is to know of a bot.
-            _ if found.head.repo.is_some_and(|source| source.id == repo.id) => true,
+            _ if is_own_branch => true,
             Some(known) => known.may_write,
             None => self.has_write_access(&*self.api(repo.installation)?, &repo.name, &author).await?,
         };
@@ -124,6 +138,7 @@ impl Forge for GitHub {
             repo_name: repo.name,
             url: subject.repo.clone(),
             target: subject.target.clone(),
+            own_branch: is_own_branch.then(|| found.head.name.clone()),
             source: found.head.label.unwrap_or(found.head.name),
             author,
             may_write,
@@ -156,10 +171,10 @@ impl Forge for GitHub {
         let pull = position.pull.as_ref().context("this position is of no pull request")?;
         let comments = Some(self.comments(&repo, number, pull, &read.bookmark).await?);
         if !read.wants_ci || pull.draft {
-            return Ok(News { checks: None, comments });
+            return Ok(News { comments, ..News::default() });
         }
         let checks = ci::checks(&*self.api(repo.installation)?, &repo.name, &position.baseline.head).await?;
-        Ok(News { checks: Some(checks), comments })
+        Ok(News { checks: Some(checks), comments, ..News::default() })
     }
 
     async fn was_merged(&self, subject: &Subject) -> anyhow::Result<Option<bool>> {

@@ -9,11 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use super::{GitHub, Hint, Publisher, Repo, api::Limited};
 use crate::{
     planner::Forge as _,
-    rules::{
-        Command, Opening,
-        reads::{PullId, Trial},
-        review::Refusal,
-    },
+    rules::{Command, review::Refusal},
     store::{Table, Write},
     writer::{Error, Handle},
 };
@@ -105,8 +101,7 @@ impl Intake {
             known => return Ok(known?),
         }
         let Some(position) = self.github.locate(&subject, None).await? else { return Ok(()) };
-        let opening = Opening { subject, position, trial: Trial::default(), predecessor: None };
-        match self.handle.open_pull_request(PullId { repo: repo.id, number }, opening).await {
+        match self.handle.open_pull_request(subject, position).await {
             // Callers tell a rate limit by the type of GitHub's own error.
             Err(Error::Invalid(error)) => Err(error),
             opened => Ok(opened?),

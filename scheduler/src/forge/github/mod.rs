@@ -1,6 +1,7 @@
 //! GitHub as a forge: pull requests in, one check and a few comments out.
 
 mod api;
+mod branches;
 mod ci;
 mod commands;
 mod conversation;

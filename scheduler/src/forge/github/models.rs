@@ -59,6 +59,7 @@ pub struct Branch {
 #[derive(Serialize, Deserialize)]
 pub struct ListedPull {
     pub number: u64,
+    pub state: String,
     pub updated_at: Timestamp,
     pub head: Branch,
     pub base: Branch,

@@ -27,7 +27,7 @@ use crate::{
     config::CHECK_NAME,
     rules::review::Clearance,
     store::{Table, Write},
-    view::Posting,
+    view::{Credentials, Posting},
     writer::{ChangedPulls, Handle},
 };
 
@@ -184,7 +184,8 @@ impl Publisher {
         };
         if posted.digest != digest {
             self.handle.store.commit(&[Write::delete(Table::Notes, &key)]).await?;
-            posted.open_run = self.write_check(api, repo, commit, &check, posted.open_run).await?;
+            posted.open_run =
+                self.write_check(api, repo, commit, &check.masked(&postings[0].status), posted.open_run).await?;
         }
         let posted = Posted { digest, lets_merge, at: Timestamp::now(), ..posted };
         self.handle.store.commit(&[Write::put(Table::Notes, &key, &posted)]).await
@@ -230,7 +231,7 @@ impl Publisher {
             return api.write::<Empty>(Method::POST, &route, &status).await.map(|_| None);
         }
         let run = json!({
-            "name": CHECK_NAME, "external_id": check.digest(true), "status": "in_progress",
+            "name": CHECK_NAME, "external_id": check.run_digest, "status": "in_progress",
             "output": { "title": check.title, "summary": check.summary },
         });
         let mut run = with_link(run, "details_url");
@@ -264,10 +265,11 @@ impl Publisher {
                 covered.extend(wording::covered_by(&comment.body).into_iter().flatten());
             }
         }
+        let credentials = Credentials::in_all_of(&posting.status);
         while let Some(body) = wording::next_comment(posting, &covered) {
             // A scheduler that was frozen since it listed the comments would post what its successor has posted.
             self.handle.store.commit(&[]).await?;
-            api.write::<Empty>(Method::POST, &route, &json!({ "body": body })).await?;
+            api.write::<Empty>(Method::POST, &route, &json!({ "body": wording::masked(&body, &credentials) })).await?;
             covered.extend(wording::covered_by(&body).into_iter().flatten());
         }
         self.handle

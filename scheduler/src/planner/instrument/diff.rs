@@ -1,6 +1,4 @@
-//! The change as evaluators are sent it. What does not fit is listed, never cut in silence.
-
-use std::{collections::BinaryHeap, fmt::Write as _};
+//! The change as evaluators are sent it: every changed line of text, unless the policy calls its file generated.
 
 use anyhow::ensure;
 use brake1_common::{
@@ -9,19 +7,23 @@ use brake1_common::{
     text,
 };
 
-use super::whole_files;
+use super::pieces::Piece;
+use crate::config::Globs;
 
-const MAX_SENT_BYTES: usize = 500_000;
 const MAX_FILES: usize = 10_000;
 const MAX_DIFF_BYTES: usize = 256 << 20;
+const MAX_GENERATED_BYTES: usize = 64 << 10;
 const MAX_INTENT_BYTES: usize = 100_000;
 
 #[derive(Default)]
-pub struct Diff {
-    pub text: String,
-    /// The paths of the files whose edits are not in `text`.
+pub struct Diff<'a> {
+    /// There is one piece for each changed file.
+    pub pieces: Vec<Piece<'a>>,
+    /// The paths of the generated files that are only listed.
     pub unsent: Vec<String>,
     pub attachments: Vec<Attachment>,
+    /// The paths of the other files that were too big to compare.
+    pub too_big: Vec<String>,
 }
 
 pub fn check_size(files: &[ChangedFile]) -> anyhow::Result<()> {
@@ -33,47 +35,53 @@ pub fn check_size(files: &[ChangedFile]) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Diff {
-    /// `injected` are the paths whose new text is in the context already.
-    pub async fn read(files: &[ChangedFile], injected: &[String], objects: &mut Objects) -> anyhow::Result<Self> {
-        let mut patches: Vec<(Patch, bool)> = Vec::with_capacity(files.len());
-        let (mut largest_first, mut sent_bytes, mut all_bytes) = (BinaryHeap::new(), 0, 0);
-        for file in files {
-            let patch = Patch::read(objects, file).await?;
-            let size = patch.hunks.len();
-            (sent_bytes, all_bytes) = (sent_bytes + size, all_bytes + size);
+/// Both names of a renamed file count, or code could be moved to where it is not shown.
+pub fn is_generated(file: &ChangedFile, generated: &Globs) -> bool {
+    file.paths().all(|path| generated.matches(path))
+}
+
+impl<'a> Diff<'a> {
+    pub async fn read(files: &'a [ChangedFile], generated: &Globs, objects: &mut Objects) -> anyhow::Result<Self> {
+        let (mut diff, mut bytes, mut generated_by_size) = (Self::default(), 0, Vec::new());
+        for (index, file) in files.iter().enumerate() {
+            let Patch { title, mut hunks, too_big } = Patch::read(objects, file).await?;
+            if is_generated(file, generated) {
+                generated_by_size.push((if too_big { MAX_DIFF_BYTES } else { hunks.len() }, index, too_big));
+                if hunks.len() > MAX_GENERATED_BYTES {
+                    hunks = String::new();
+                }
+            } else if too_big {
+                diff.too_big.push(file.path().to_owned());
+            }
+            bytes += hunks.len();
             ensure!(
-                all_bytes <= MAX_DIFF_BYTES,
+                bytes <= MAX_DIFF_BYTES,
                 "the diff is over the limit of 256 MiB; split the change, or check --base"
             );
-            largest_first.push((size, patches.len()));
-            patches.push((patch, true));
-            // The largest patches give way, so a lock file cannot crowd out a small edit.
-            while sent_bytes > MAX_SENT_BYTES
-                && let Some((size, index)) = largest_first.pop()
-            {
-                let (patch, is_sent) = &mut patches[index];
-                (patch.hunks, *is_sent, sent_bytes) = (String::new(), false, sent_bytes - size);
-            }
+            diff.pieces.push(Piece::of(file, title, hunks));
         }
 
-        let sent = files.iter().zip(&mut patches).filter(|(_, (_, is_sent))| *is_sent);
-        let sent = sent.map(|(file, (patch, _))| (file, patch)).collect();
-        whole_files::fill_in(sent, injected, MAX_SENT_BYTES - sent_bytes, objects).await?;
-
-        let mut diff = Self::default();
-        for (file, (patch, is_sent)) in files.iter().zip(patches) {
-            write!(diff.text, "=== {}\n{}", patch.title, patch.hunks)?;
-            if patch.too_big {
-                diff.text += "NOT SHOWN: read the file in the repository.\n";
-            } else if !is_sent {
-                let name = format!("patch-{}.diff", diff.attachments.len() + 1);
-                writeln!(diff.text, "NOT SHOWN: read the attachment {name}.")?;
-                diff.attachments.push(Attachment { name, content: AttachedContent::Patch(file.clone()) });
+        generated_by_size.sort_unstable();
+        let mut generated_bytes = 0;
+        for (size, index, too_big) in generated_by_size {
+            generated_bytes += size;
+            if generated_bytes > MAX_GENERATED_BYTES {
+                diff.leave_unsent(index, too_big);
             }
-            diff.unsent.extend((patch.too_big || !is_sent).then(|| file.path().to_owned()));
         }
+        diff.unsent.sort();
         Ok(diff)
+    }
+
+    fn leave_unsent(&mut self, index: usize, too_big: bool) {
+        let (piece, name) = (&mut self.pieces[index], format!("patch-{}.diff", self.attachments.len() + 1));
+        self.unsent.push(piece.file.path().to_owned());
+        if too_big {
+            piece.replace_hunks("NOT SHOWN: it is generated, and too big to read.".into());
+        } else {
+            piece.replace_hunks(format!("NOT SHOWN: read the attachment {name}."));
+            self.attachments.push(Attachment { name, content: AttachedContent::Patch(piece.file.clone()) });
+        }
     }
 }
 

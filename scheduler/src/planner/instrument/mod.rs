@@ -3,7 +3,10 @@
 mod context;
 mod diff;
 mod front_matter;
+mod imports;
 mod operational_copy;
+mod parts;
+mod pieces;
 mod prompt;
 mod snapshot;
 mod whole_files;
@@ -12,6 +15,7 @@ pub use self::{
     context::Context,
     diff::{Diff, check_size, commit_messages},
     operational_copy::OperationalCopy,
+    parts::{Divider, Failure, Parts},
     prompt::{Material, recurrence_prompt},
     snapshot::Snapshot,
 };

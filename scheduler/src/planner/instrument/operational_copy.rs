@@ -25,8 +25,10 @@ pub enum OperationalCopy {
 
 impl OperationalCopy {
     pub fn choose(base: &Context, changed: Context, policy: &Policy, refused_by: Option<&str>) -> Self {
-        let skills = if policy.evaluator == EvaluatorKind::Probe { changed.skills } else { base.skills.clone() };
-        let applied = Context { rules: changed.rules, skills };
+        let mut applied = changed;
+        if policy.evaluator == EvaluatorKind::Judge {
+            applied.skills.clone_from(&base.skills);
+        }
         let Some(refused_by) = refused_by else {
             return Self::Ready { context: applied, deviations: Vec::new(), confidence: Confidence::Full };
         };

@@ -2,15 +2,12 @@
 
 use brake1_common::{
     ids::Digest,
-    instrument::{Baseline, Decision, Finding, Instrument, StableBytes},
+    instrument::{Attachment, Baseline, Decision, Finding, Instrument, StableBytes},
 };
 use serde_json::json;
 
-use super::{
-    context::{Context, Rendered},
-    diff::Diff,
-};
-use crate::config::policy::{Axis, Policy};
+use super::context::Rendered;
+use crate::config::policy::Axis;
 
 /// Marks off text that brake1 did not write. The mark is a digest of that text, so the text cannot hold it.
 pub(super) struct Fence(Digest);
@@ -26,49 +23,81 @@ impl Fence {
     }
 }
 
-/// What is the same for every evaluator of a round.
+/// What is the same for all parts of a change, for the evaluators of one context and set of axes.
 pub struct Material<'a> {
     pub baseline: &'a Baseline,
-    pub base_context: &'a Context,
-    pub intent: &'a str,
+    pub context: &'a Rendered,
+    pub axes: &'a [Axis],
+    pub language: &'a str,
     pub earlier: &'a [Finding],
-    pub diff: &'a Diff,
+    /// The patches of the generated files that are only listed.
+    pub attachments: &'a [Attachment],
+}
+
+/// What one part's evaluators are shown of the change.
+pub struct Shown<'a> {
+    pub intent: &'a str,
+    /// The evaluators check these findings, which the author has promised to fix.
+    pub accepted: Vec<&'a Finding>,
+    pub diff: &'a str,
+    /// A change in one part has no rest.
+    pub rest: Option<Rest<'a>>,
+}
+
+pub struct Rest<'a> {
+    /// The first part also answers for what the change leaves out.
+    pub is_first_part: bool,
+    pub files: &'a str,
 }
 
 impl Material<'_> {
-    pub fn instrument(&self, context: &Context, axes: &[Axis], policy: &Policy) -> anyhow::Result<Instrument> {
-        let Rendered { text: context, stable_bytes, mut attachments } =
-            context.render(self.base_context, policy.evaluator)?;
-        attachments.extend_from_slice(&self.diff.attachments);
-        let task = task(axes, &policy.language);
-        Ok(Instrument {
-            context,
-            stable: StableBytes { context: stable_bytes, prompt: task.len() },
-            prompt: format!("{task}\n{}", self.laid_out(axes)),
-            axes: axes.iter().map(|axis| axis.id.clone()).collect(),
-            attachments,
-        })
+    pub fn ruled(&self, decision: Decision) -> impl Iterator<Item = &Finding> {
+        self.earlier.iter().filter(move |finding| finding.decision() == Some(decision))
     }
 
-    fn laid_out(&self, axes: &[Axis]) -> String {
-        let ruled = |decision| listed(self.earlier.iter().filter(|finding| finding.decision() == Some(decision)));
-        let (rejected, accepted) = (ruled(Decision::Reject), ruled(Decision::Accept));
-        let fence = Fence::around([self.intent, &rejected, &accepted, &self.diff.text]);
+    pub fn instrument(&self, shown: &Shown) -> Instrument {
+        let (Rendered { text, stable_bytes, attachments }, task) = (self.context, task(self.axes, self.language));
+        Instrument {
+            context: text.clone(),
+            stable: StableBytes { context: *stable_bytes, prompt: task.len() },
+            prompt: format!("{task}\n{}", self.laid_out(shown)),
+            axes: self.axes.iter().map(|axis| axis.id.clone()).collect(),
+            attachments: attachments.iter().chain(self.attachments).cloned().collect(),
+            is_part: shown.rest.is_some(),
+        }
+    }
+
+    fn laid_out(&self, Shown { intent, accepted, diff, rest }: &Shown) -> String {
+        let (rejected, accepted) = (listed(self.ruled(Decision::Reject)), listed(accepted.iter().copied()));
+        let other_files = rest.iter().map(|rest| rest.files);
+        let fence = Fence::around([*intent, &rejected, &accepted, diff].into_iter().chain(other_files));
         let material = |text| fence.enclose("material", text);
         let Baseline { head, base } = self.baseline;
 
-        let mut parts = vec![format!("# What the change is meant to do\n\n{}", material(self.intent))];
+        let mut sections = vec![format!("# What the change is meant to do\n\n{}", material(intent))];
         if !rejected.is_empty() {
-            parts.push(format!("{}\n{}", include_str!("prompts/rejected.md"), material(&rejected)));
+            sections.push(format!("{}\n{}", include_str!("prompts/rejected.md"), material(&rejected)));
         }
         if !accepted.is_empty() {
-            parts.push(format!("{}\n{}", include_str!("prompts/accepted.md"), material(&accepted)));
+            sections.push(format!("{}\n{}", include_str!("prompts/accepted.md"), material(&accepted)));
         }
-        parts.push(format!("{}\nIt leads from {base} to {head}.\n", include_str!("prompts/change.md")));
-        parts.push(material(&self.diff.text));
-        let ids = brake1_common::text::join(axes.iter().map(|axis| &axis.id), ", ");
-        parts.push(format!("That was the last of the material. Now do the review, and answer for each of: {ids}.\n"));
-        parts.join("\n")
+        if let Some(Rest { is_first_part, files }) = rest {
+            let duty = if *is_first_part {
+                include_str!("prompts/first-part.md")
+            } else {
+                include_str!("prompts/later-part.md")
+            };
+            sections.extend(
+                [include_str!("prompts/part.md"), duty, include_str!("prompts/other-files.md")].map(String::from),
+            );
+            sections.push(material(files));
+        }
+        sections.push(format!("{}\nIt leads from {base} to {head}.\n", include_str!("prompts/change.md")));
+        sections.push(material(diff));
+        let ids = brake1_common::text::join(self.axes.iter().map(|axis| &axis.id), ", ");
+        sections
+            .push(format!("That was the last of the material. Now do the review, and answer for each of: {ids}.\n"));
+        sections.join("\n")
     }
 }
 

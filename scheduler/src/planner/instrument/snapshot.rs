@@ -35,6 +35,11 @@ impl<'a> Snapshot<'a> {
         self.changes.get(path).copied().unwrap_or_else(at_tip)
     }
 
+    /// The entry at a path that is relative to the file `from`.
+    pub fn beside(&self, from: &str, path: &str) -> Option<&'a Entry> {
+        self.get(&resolve(from, path)?)
+    }
+
     /// The entries come sorted by path. Two names that are not UTF-8 can read the same, and then only one of them is here.
     pub fn matching(&self, wanted: impl Fn(&str) -> bool) -> Vec<&'a Entry> {
         let paths = self.tip.iter().map(|entry| entry.path.as_str()).chain(self.changes.keys().copied());
@@ -50,8 +55,7 @@ impl<'a> Snapshot<'a> {
                 Mode::Submodule => break,
                 Mode::Symlink => {
                     let Blob::Bytes(link) = objects.blob(&entry.sha, MAX_LINK_BYTES).await? else { break };
-                    let target = resolve(&entry.path, &String::from_utf8_lossy(&link));
-                    let Some(target) = target.and_then(|path| self.get(&path)) else { break };
+                    let Some(target) = self.beside(&entry.path, &String::from_utf8_lossy(&link)) else { break };
                     entry = target;
                 }
             }

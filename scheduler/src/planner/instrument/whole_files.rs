@@ -5,7 +5,10 @@
 
 use std::cmp::Reverse;
 
-use brake1_common::git::{ChangedFile, Mode, Objects, Patch};
+use brake1_common::git::{Mode, Objects, Patch};
+
+use super::{diff::is_generated, pieces::Piece};
+use crate::config::Globs;
 
 /// So many of the most edited files are taken to be opened by every evaluator.
 const SURELY_READ: usize = 5;
@@ -13,35 +16,36 @@ const SURELY_READ: usize = 5;
 const MAX_ADDED_BYTES: usize = 64 << 10;
 /// The first file after those gets this much. Each further one is less likely to be opened, and gets half as much.
 const MAX_ADDED_BYTES_FURTHER_DOWN: usize = 8 << 10;
-/// Files that end like this are much edited and never opened.
-const GENERATED: [&str; 5] = [".lock", "-lock.json", "-lock.yaml", "go.sum", ".min.js"];
 
-/// Replaces patches with their whole files, adding no more than `room` bytes in all.
-pub async fn fill_in(
-    mut patches: Vec<(&ChangedFile, &mut Patch)>,
+/// The pieces, with some replaced by their whole files. That adds no more than `room` bytes in all.
+pub async fn fill_in<'a>(
+    pieces: &[Piece<'a>],
+    generated: &Globs,
     injected: &[String],
     mut room: usize,
     objects: &mut Objects,
-) -> anyhow::Result<()> {
-    patches.retain(|(file, patch)| {
+) -> anyhow::Result<Vec<Piece<'a>>> {
+    let mut filled = pieces.to_vec();
+    let may_be_opened = |Piece { file, hunks, is_cut, .. }: &Piece| {
         let is_file = file.after.as_ref().is_some_and(|entry| matches!(entry.mode, Mode::File | Mode::Executable));
-        is_file && !patch.hunks.is_empty() && !GENERATED.iter().any(|ending| file.path().ends_with(ending))
-    });
-    patches.sort_by_cached_key(|(_, patch)| Reverse(patch.edited_lines()));
+        is_file && !hunks.is_empty() && !is_cut && !is_generated(file, generated)
+    };
+    let mut opened: Vec<_> = filled.iter_mut().filter(|piece| may_be_opened(piece)).collect();
+    opened.sort_by_cached_key(|piece| Reverse(piece.hunks.lines().filter(|line| line.starts_with(['+', '-'])).count()));
     let further_down =
         std::iter::successors(Some(MAX_ADDED_BYTES_FURTHER_DOWN), |bytes| (*bytes > 0).then_some(bytes / 2));
     let limits = [MAX_ADDED_BYTES; SURELY_READ].into_iter().chain(further_down);
-    for ((file, patch), limit) in patches.into_iter().zip(limits) {
+    for (piece, limit) in opened.into_iter().zip(limits) {
         // An added file is whole as it is.
-        if file.before.is_none() || injected.iter().any(|path| path == file.path()) {
+        if piece.file.before.is_none() || injected.iter().any(|path| path == piece.file.path()) {
             continue;
         }
-        let whole = Patch::read_whole(objects, file).await?;
-        let added = whole.hunks.len().saturating_sub(patch.hunks.len());
-        if added <= limit.min(room) {
-            room -= added;
-            *patch = Patch { title: format!("{}, shown whole", whole.title), ..whole };
+        let Patch { title, hunks, .. } = Patch::read_whole(objects, piece.file).await?;
+        let added_lines = hunks.len().saturating_sub(piece.hunks.len());
+        let whole = Piece::of(piece.file, format!("{title}, shown whole"), hunks);
+        if let Some(left) = room.checked_sub(whole.bytes() - piece.bytes()).filter(|_| added_lines <= limit) {
+            (room, *piece) = (left, whole);
         }
     }
-    Ok(())
+    Ok(filled)
 }

@@ -38,13 +38,20 @@ pub enum Shortage {
     TooSmall,
 }
 
+/// The money that some jobs ask for. They get the most, unless the window of a budget has less than that left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Need {
+    pub least: Money,
+    pub most: Money,
+}
+
 /// A review that waits for money. Within a repository the oldest goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Waiter {
     pub opened_at: Timestamp,
     pub review: ReviewId,
     pub repo: Arc<str>,
-    pub need: Money,
+    pub need: Need,
     /// A later attempt or a recurrence check goes ahead of new rounds.
     pub finishes_work: bool,
 }
@@ -205,15 +212,20 @@ impl Budgets {
         self.over(repo).any(|balance| balance.spent + balance.reserved > balance.budget.limit)
     }
 
+    /// How much must be reserved to meet the need.
+    pub fn amount_for(&self, repo: &str, need: Need) -> Money {
+        self.over(repo).map(|balance| balance.budget.limit - balance.spent).fold(need.most, Money::min).max(need.least)
+    }
+
     /// The balance that keeps `need` from being reserved for the longest, if any does.
     pub fn shortage(
         &self,
         repo: &str,
-        need: Money,
+        need: Need,
         set_aside: Money,
         finishes_work: bool,
     ) -> Option<(Shortage, &Balance)> {
-        let may_jump = finishes_work || set_aside > Money(0);
+        let (need, may_jump) = (self.amount_for(repo, need), finishes_work || set_aside > Money(0));
         let short = self.over(repo).filter_map(|balance| Some((balance.shortage(need, set_aside, may_jump)?, balance)));
         short.filter(|_| need > Money(0)).max_by_key(|(shortage, balance)| (*shortage, balance.budget.window))
     }
@@ -249,9 +261,9 @@ impl Budgets {
         for line in self.queues.iter().rev().flat_map(FairQueue::lines) {
             let mut too_much = Money(u64::MAX);
             for waiter in line {
-                if waiter.need < too_much {
+                if waiter.need.least < too_much {
                     heads.push(waiter.clone());
-                    too_much = waiter.need;
+                    too_much = waiter.need.least;
                     if self.shortage_for(waiter) != Some(Shortage::Spent) {
                         break;
                     }
@@ -265,9 +277,12 @@ impl Budgets {
                     self.queues[usize::from(waiter.finishes_work)].serve(&waiter.repo, &waiter);
                     return Some(waiter);
                 }
-                Some(Shortage::Reserved) => self.edit(&waiter.repo, |balance| {
-                    balance.is_contested = balance.shortage(waiter.need, Money(0), false).is_some();
-                }),
+                Some(Shortage::Reserved) => {
+                    let amount = self.amount_for(&waiter.repo, waiter.need);
+                    self.edit(&waiter.repo, |balance| {
+                        balance.is_contested = balance.shortage(amount, Money(0), false).is_some()
+                    });
+                }
                 Some(Shortage::Spent) => self.tell_of_spent(&waiter),
             }
         }
@@ -278,7 +293,7 @@ impl Budgets {
     fn tell_of_spent(&mut self, waiter: &Waiter) {
         let mut spent = Vec::new();
         self.edit(&waiter.repo, |balance| {
-            if balance.shortage(waiter.need, Money(0), true) == Some(Shortage::Spent) && !balance.is_told {
+            if balance.shortage(waiter.need.least, Money(0), true) == Some(Shortage::Spent) && !balance.is_told {
                 balance.is_told = true;
                 spent.push(balance.clone());
             }
@@ -300,7 +315,8 @@ mod tests {
         let (repo, opened_at) = (budgets.enrol("repo"), Timestamp::UNIX_EPOCH);
         budgets.balances[0].spent = Money::from_usd(230.0);
         for (name, usd) in [("a", 30.0), ("b", 15.0)] {
-            let (review, need) = (name.parse().unwrap(), Money::from_usd(usd));
+            let (review, need) =
+                (name.parse().unwrap(), Need { least: Money::from_usd(usd), most: Money::from_usd(usd) });
             budgets.requeue(None, Some(&Waiter { opened_at, review, repo: repo.clone(), need, finishes_work: false }));
         }
         assert_eq!(budgets.next_turn().unwrap().review.as_str(), "b");

@@ -1,7 +1,8 @@
 //! Budgets, what reviews have reserved of them, and the ledger of what was spent.
 
 mod budgets;
+mod estimate;
 mod ledger;
 mod reservation;
 
-pub use self::{budgets::*, ledger::*, reservation::*};
+pub use self::{budgets::*, estimate::estimate, ledger::*, reservation::*};

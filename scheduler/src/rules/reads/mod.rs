@@ -15,6 +15,8 @@ use crate::config::Settings;
 /// A reading is good for this long when a job is claimed, so the slots of one round share it.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 const BRIEF_FAILURES: u32 = 9;
+/// A pull request that has been missing for this many leases is taken to be gone.
+const LEASES_MISSING: u32 = 10;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
 /// A request to read the forge. A review has at most one under way.
@@ -46,6 +48,7 @@ pub struct PlanRequest {
     pub trial: Trial,
     /// The plan's instruments must tell of these findings.
     pub earlier: Vec<Finding>,
+    pub sizing: Sizing,
     /// The last intent is used again while a round is unfinished, or if the contents are the same.
     pub intent: Option<Intent>,
     pub has_unfinished_round: bool,
@@ -58,6 +61,8 @@ pub enum Seen {
     Gone {
         is_merged: bool,
     },
+    /// The forge denies that the pull request exists, which it also does now and then for one that does.
+    Missing(String),
     At(Position),
     Planned(Arc<Plan>),
     /// The position is known if the read failed only after the refs.
@@ -84,6 +89,7 @@ pub struct Reads {
     failures_in_a_row: u32,
     failed_ci_in_a_row: u32,
     problem: Option<Problem>,
+    missing_since: Option<Timestamp>,
     /// The read that is under way has kept claims waiting for too long.
     is_slow: bool,
     hinted_for: Option<Timestamp>,
@@ -116,6 +122,19 @@ impl Reads {
 
     pub fn begin(&mut self) {
         (self.begun, self.hinted_for) = (self.begun + 1, None);
+    }
+
+    /// Until a pull request has been missing for long, the forge counts as unreadable, and the review keeps all it has.
+    pub fn decide_if_gone(&mut self, seen: Seen, lease: Duration, now: Timestamp) -> Seen {
+        let Seen::Missing(why) = seen else {
+            self.missing_since = None;
+            return seen;
+        };
+        if now < *self.missing_since.get_or_insert(now) + lease * LEASES_MISSING {
+            Seen::Failed(None, Problem::Unreadable(why))
+        } else {
+            Seen::Gone { is_merged: false }
+        }
     }
 
     pub fn end(&mut self, seen: &Seen, now: Timestamp) {

@@ -4,24 +4,45 @@ use std::sync::Arc;
 
 use brake1_common::{
     git::ChangedFile,
-    ids::{AxisId, Digest, PoolName},
+    ids::{AxisId, Digest, FindingId, PoolName},
     instrument::{Finding, Instrument},
+    window::Window,
 };
 use serde::{Deserialize, Serialize};
 
 use super::position::{Intent, Position, Pull};
 use crate::config::policy::{Mode, Policy};
 
+/// The limit keeps a round's prompts and jobs within the scheduler's memory and time.
+pub const MAX_PARTS: usize = 200;
+
 #[derive(Debug)]
 pub struct Plan {
     pub position: Position,
     /// The plan's instruments tell of these findings.
     pub earlier: Vec<Finding>,
+    pub sizing: Sizing,
     /// A plain git repository has no intent, and none is read where no evaluator is to be asked.
     pub intent: Option<Intent>,
     pub terms: Terms,
     pub work: Work,
     pub instruments: Vec<(Digest, Arc<Instrument>)>,
+}
+
+/// What a review has learned of its model's window, from requests that were too long.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Sizing {
+    /// The window that earlier baselines have shown.
+    pub learned: Option<Window>,
+    /// The times that the parts of the current baseline were divided again.
+    pub divisions: Vec<Division>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Division {
+    pub window: Window,
+    /// The parts with these instruments had their floor, and stay as they are.
+    pub kept: Vec<Digest>,
 }
 
 /// The ways in which one command departs from the policy in force.
@@ -43,8 +64,10 @@ pub struct Terms {
     pub trial: Trial,
     pub deviations: Vec<String>,
     pub confidence: Confidence,
-    /// Evaluators are told to read these changed files, since their diff is too big to send.
+    /// These generated files are only listed to the evaluators.
     pub unsent: Vec<String>,
+    /// The quotes of these accepted findings still stand. They are looked up only under a round cap.
+    pub still_quoted: Vec<FindingId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -59,7 +82,20 @@ pub enum Confidence {
 pub enum Work {
     Skip(Skip),
     AwaitApproval(RefusedApply),
+    Unshowable(Unshowable),
     Audit(Audit),
+}
+
+/// Why evaluators cannot be shown the whole change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Unshowable {
+    // These files are text, and too big to compare.
+    Files { paths: Vec<String> },
+    // One changed line of each of these files is more than a part holds.
+    Lines { paths: Vec<String>, window: Window },
+    // A prompt takes this many bytes without any of the diff.
+    Context { bytes: usize, window: Window },
+    Parts { window: Window },
 }
 
 /// The change edits these rules, and may not write its own evaluators' instructions.
@@ -83,9 +119,11 @@ pub enum Skip {
 pub struct Audit {
     pub evaluators: usize,
     pub panels: Vec<Panel>,
+    /// These panels' parts were divided again. Their verdicts count towards no floor, but their findings are kept.
+    pub divided: Vec<Panel>,
 }
 
-/// The evaluators of a round who are all asked the same. The floor holds for each panel that gates.
+/// The evaluators of a round who are all asked the same, of one part. The floor holds for each panel that gates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Panel {
     pub instrument: Digest,
@@ -118,6 +156,27 @@ impl Skip {
 impl Audit {
     pub fn gating(&self) -> impl Iterator<Item = &Panel> {
         self.panels.iter().filter(|panel| panel.gates)
+    }
+
+    /// The panels whose findings need a ruling.
+    pub fn raising(&self) -> impl Iterator<Item = &Panel> {
+        self.gating().chain(self.divided.iter().filter(|panel| panel.gates))
+    }
+
+    /// How many parts the change is divided into for this axis.
+    pub fn parts(&self, axis: &AxisId) -> usize {
+        self.gating().filter(|panel| panel.axes.contains(axis)).count()
+    }
+}
+
+impl Sizing {
+    pub fn window(&self) -> Option<Window> {
+        self.divisions.iter().map(|division| division.window).chain(self.learned).min()
+    }
+
+    /// Another baseline has other parts, so only the window is kept.
+    pub fn leave_baseline(&mut self) {
+        *self = Self { learned: self.window(), divisions: Vec::new() };
     }
 }
 

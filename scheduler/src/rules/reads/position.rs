@@ -38,6 +38,8 @@ pub struct Pull {
     pub target: String,
     /// The branch that the pull request comes from, with its owner.
     pub source: String,
+    /// The name of that branch, unless it is in a fork.
+    pub own_branch: Option<String>,
     pub author: String,
     pub may_write: bool,
     pub draft: bool,
@@ -80,6 +82,7 @@ impl PullId {
 }
 
 impl Subject {
+    /// The id that the subject's first review gets. A branch's review keeps its id when the branch gets another name.
     pub fn review_id(&self) -> ReviewId {
         self.pull.map_or_else(|| ReviewId::of(&self.repo, &self.branch), PullId::review_id)
     }

@@ -1,11 +1,11 @@
 //! The steps that a trusted plan allows: to open a round, fill its empty slots, close it, or pass.
 
-use brake1_common::{instrument::Finding, usage::Money};
+use brake1_common::usage::Money;
 use jiff::Timestamp;
 
 use super::{
-    Attempts, CiCheck, CiWait, Escalation, Job, Merged, Outcome, Pass, Review, Round, Shared, Standing, Task, Unready,
-    attempts::Step,
+    Attempts, CiCheck, CiWait, Escalation, Job, Merged, Outcome, Overflow, Pass, Review, Round, Shared, Standing, Task,
+    Unready, attempts::Step,
 };
 use crate::rules::{
     money::Allowance,
@@ -16,7 +16,8 @@ impl Review {
     /// The plan must have been read after all that happened to the review. `checks` is None if CI was not read.
     pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared) {
         let is_outdated = |intent: &Intent| self.unfinished_round().is_none() && intent.of != self.position.contents();
-        if plan.earlier == self.earlier() && !plan.intent.as_ref().is_some_and(is_outdated) {
+        let is_current = plan.earlier == self.earlier() && plan.sizing == self.planning.sizing;
+        if is_current && !plan.intent.as_ref().is_some_and(is_outdated) {
             self.adopt(plan, checks, shared);
         }
     }
@@ -42,14 +43,21 @@ impl Review {
             _ if self.escalations.current().is_some() => {}
             Work::Skip(skip) => self.standing = Some(Standing::Skipped(*skip)),
             Work::AwaitApproval(refused) => self.standing = Some(Standing::AwaitingApproval(refused.clone())),
+            Work::Unshowable(why) => {
+                self.close_if_complete(shared.settings.floor);
+                // Only a human ends an escalation, so a draft or a change that fails CI gets time to be mended.
+                if self.open_round().is_some() || (self.is_answered() && self.get_ready(checks, shared)) {
+                    self.fall_short(Escalation::Unshowable(why.clone()));
+                }
+            }
             Work::Audit(audit) => {
-                self.advance_round(audit, shared);
+                self.advance_round(plan, audit, shared);
                 if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
                     match self.earned_pass(audit, shared.settings.floor) {
                         Some(pass @ Pass::Clean { .. }) => self.pass_or_escalate(pass),
                         _ if !self.get_ready(checks, shared) => {}
                         Some(pass) => self.pass_or_escalate(pass),
-                        None => self.open_next_round(audit, plan.earlier.clone(), shared),
+                        None => self.open_next_round(plan, audit, shared),
                     }
                 }
             }
@@ -81,7 +89,7 @@ impl Review {
         false
     }
 
-    fn open_next_round(&mut self, audit: &Audit, earlier: Vec<Finding>, shared: &Shared) {
+    fn open_next_round(&mut self, plan: &Plan, audit: &Audit, shared: &Shared) {
         let round = Round {
             number: self.history.rounds.len() as u32 + 1,
             baseline: self.position.baseline.clone(),
@@ -89,20 +97,21 @@ impl Review {
             opened_at: shared.now,
             ended_at: None,
             audit: audit.clone(),
-            earlier,
+            earlier: plan.earlier.clone(),
+            overflow: Overflow::default(),
             attempts: Attempts::default(),
             outcome: Outcome::Open,
         };
         let slots = round.empty_slots(&self.history.jobs, shared.settings.floor);
-        if let Some(allowance) = self.fund(slots.len(), false, shared) {
+        if let Some(allowances) = self.fund(&Self::estimates(&slots, plan, shared), false, shared) {
             self.history.rounds.reserve_exact(1);
             self.history.rounds.push(round);
-            self.queue(slots, allowance, shared.now);
+            self.queue(slots, allowances, shared.now);
         }
     }
 
     /// Closes the open round, tries again or escalates. The baseline has just been read, and is the round's.
-    fn advance_round(&mut self, audit: &Audit, shared: &Shared) {
+    fn advance_round(&mut self, plan: &Plan, audit: &Audit, shared: &Shared) {
         let (settings, last) = (&shared.settings, self.history.rounds.len().saturating_sub(1));
         // Verdicts that complete the round on its own terms are kept, whatever the new plan asks.
         if self.open_round().is_none() || self.close_if_complete(settings.floor) {
@@ -115,29 +124,42 @@ impl Review {
         let is_retry = match self.history.rounds[last].step(&self.history.jobs, settings) {
             Step::Continue => false,
             Step::RetryAt(at) if at <= shared.now => true,
-            Step::Exhausted => {
-                self.end_round(Outcome::Short);
-                return self.escalations.raise(Escalation::RoundFellShort);
-            }
+            Step::Exhausted => return self.fall_short(Escalation::RoundFellShort),
             Step::Running | Step::RetryAt(_) => return,
         };
         let slots = self.history.rounds[last].empty_slots(&self.history.jobs, settings.floor);
-        let Some(allowance) = self.fund(slots.len(), true, shared) else { return };
+        let Some(allowances) = self.fund(&Self::estimates(&slots, plan, shared), true, shared) else { return };
         if is_retry {
             self.history.rounds[last].attempts.begin_next();
         }
-        self.queue(slots, allowance, shared.now);
+        self.queue(slots, allowances, shared.now);
     }
 
     fn close_if_complete(&mut self, floor: usize) -> bool {
         let jobs = &self.history.jobs;
         let is_complete =
             |round: &&Round| !jobs.evaluators(round.number).any(Job::is_live) && round.has_floor(jobs, floor);
-        let Some(round) = self.open_round().filter(is_complete) else { return false };
-        let (number, raised) = (round.number, Merged::of(round.gating_verdicts(jobs)));
-        self.end_round(Outcome::Clean);
-        self.add_findings(number, raised);
+        let Some(number) = self.open_round().filter(is_complete).map(|round| round.number) else { return false };
+        self.collect_findings();
+        let has_findings = self.history.findings.iter().any(|finding| finding.round == number);
+        self.end_round(if has_findings { Outcome::Findings } else { Outcome::Clean });
         true
+    }
+
+    /// Makes findings of what the unfinished round's verdicts have raised since this was last done.
+    pub(super) fn collect_findings(&mut self) {
+        let Some(Round { number, audit, .. }) = self.unfinished_round().cloned() else { return };
+        let mut verdicts = Vec::new();
+        for panel in audit.raising() {
+            let jobs = self.history.jobs.0.iter_mut().filter(|job| job.is_on(number, panel) && !job.is_collected);
+            for job in
+                jobs.filter(|job| job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty())))
+            {
+                job.is_collected = true;
+                verdicts.extend(job.verdict().map(<[_]>::to_vec));
+            }
+        }
+        self.add_findings(number, Merged::of(verdicts.iter().map(Vec::as_slice)));
     }
 
     pub(super) fn end_round(&mut self, outcome: Outcome) {
@@ -148,18 +170,22 @@ impl Review {
     pub(super) fn add_findings(&mut self, round: u32, raised: Vec<Merged>) {
         let round = &mut self.history.rounds[round as usize - 1];
         if self.history.findings.add(round, raised) {
-            round.outcome = Outcome::Findings;
+            if round.is_complete() {
+                round.outcome = Outcome::Findings;
+            }
             self.standing.take_if(|standing| matches!(standing, Standing::Passed(_)));
         }
     }
 
-    fn queue(&mut self, slots: Vec<Task>, allowance: Allowance, now: Timestamp) {
+    fn queue(&mut self, slots: Vec<Task>, allowances: Vec<Allowance>, now: Timestamp) {
         let Some(Round { number, audit, attempts, .. }) = self.history.rounds.last() else { return };
         let jobs = &mut self.history.jobs.0;
         for job in jobs.iter_mut().filter(|job| job.attempt < attempts.current && job.verdict().is_some()) {
             job.is_carried |= audit.panels.iter().any(|panel| job.is_on(*number, panel));
         }
-        let job = |task| Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now);
-        jobs.extend(slots.into_iter().map(job));
+        let job = |(task, allowance)| {
+            Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now)
+        };
+        jobs.extend(slots.into_iter().zip(allowances).map(job));
     }
 }

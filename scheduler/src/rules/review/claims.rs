@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use brake1_common::{
     ids::{FindingId, PoolName},
+    models::Class,
     wire::{self, Claim, Grant, Progress, Reply},
 };
 use jiff::Timestamp;
 
-use super::{Booked, Job, JobState, KeptFinding, Review, Run, Shared, Task};
+use super::{Booked, Job, JobState, Review, Run, Shared, Task};
 use crate::rules::pools::Start;
 
 const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
@@ -87,6 +88,7 @@ impl Review {
             attempt: job.attempt,
             pool: name.clone(),
             model: model.clone(),
+            window: self.sizing().window().map_or(pool.window, |learned| learned.min(pool.window)),
             allowance: job.allowance.usd.min(pool.max_job),
             price,
             timeout: pool.timeout,
@@ -97,7 +99,8 @@ impl Review {
     /// None while the instrument is not in memory. The writer adds a recurrence check's prompt on the way out.
     fn task_of(&self, job: &Job) -> Option<wire::Task> {
         let shown = |ids: &[FindingId]| {
-            ids.iter().filter_map(|id| self.history.findings.named(*id)).map(KeptFinding::shown).collect()
+            let findings = &self.history.findings;
+            ids.iter().filter_map(|id| findings.named(*id)).map(|finding| findings.shown(finding)).collect()
         };
         Some(match &job.task {
             Task::Evaluate { slot, panel } => {
@@ -121,6 +124,12 @@ impl Review {
             claim: claim.clone(),
             started_at: shared.now,
             model: grant.model.clone(),
+            declared_class: shared
+                .settings
+                .pools
+                .get(&grant.pool)
+                .map(|pool| pool.class)
+                .filter(|_| Class::of(&grant.model).is_none()),
             price: grant.price,
             usage: None,
             uncounted: Default::default(),

@@ -1,11 +1,11 @@
 //! What calls in a human, and the log of each time that one was called. Only a human's move ends an escalation.
 
-use brake1_common::{ids::FindingId, usage::Money};
+use brake1_common::{ids::FindingId, usage::Money, window::Window};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::moves::{MoveKind, RecordedMove};
-use crate::config::BudgetName;
+use crate::{config::BudgetName, rules::reads::Unshowable};
 
 /// Of several escalations at once, a review shows the first in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
@@ -18,8 +18,11 @@ pub enum Escalation {
     // This outlives the round, which a push supersedes.
     RoundFellShort,
     CheckFellShort,
+    Unshowable(Unshowable),
+    // The prompts of one round were too long three times, the last time for this window.
+    TooLong(Window),
     CiOverdue { since: Timestamp, checks: Vec<String> },
-    ReviewCeiling(Money),
+    ReviewCeiling { ceiling: Money, estimate: Money },
     RoundTooDear { need: Money, budget: BudgetName },
     // The policy keeps a pass back until a human has seen these rejections.
     StandingRejections(Vec<FindingId>),

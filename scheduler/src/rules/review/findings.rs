@@ -26,7 +26,9 @@ pub struct KeptFinding {
     pub id: FindingId,
     pub round: u32,
     pub merged: Merged,
-    /// Nobody sees a finding until the recurrence check has answered for it, or none was needed.
+    /// The recurrence check has answered for the finding, or none was needed. Only then can it be ruled on.
+    pub is_checked: bool,
+    /// A finding is shown once it is checked, or sooner if the review escalates.
     pub is_shown: bool,
     pub repeats: Option<FindingId>,
     pub ruled: Option<Ruled>,
@@ -107,22 +109,19 @@ impl Merged {
             removed: widest.found == Found::AtBase,
             repeats: None,
             ruling: None,
+            overturned_by: None,
         }
     }
 }
 
 impl KeptFinding {
-    pub fn shown(&self) -> Finding {
-        let ruling = self.ruled.as_ref().map(|ruled| ruled.ruling.clone());
-        Finding { repeats: self.repeats, ruling, ..self.merged.shown(self.id, self.round) }
-    }
-
-    pub fn decision(&self) -> Option<Decision> {
+    /// The finding's own ruling, which a later one may have overturned.
+    pub(super) fn decision(&self) -> Option<Decision> {
         self.ruled.as_ref().map(|ruled| ruled.ruling.decision)
     }
 
     pub fn needs_ruling(&self) -> bool {
-        self.is_shown && self.ruled.is_none() && !self.is_waived
+        self.is_checked && self.ruled.is_none() && !self.is_waived
     }
 
     /// The finding's acceptance, if that was of the very contents that are now at the head.
@@ -151,12 +150,41 @@ impl Findings {
         self.iter().filter(|finding| is_wanted(finding)).map(|finding| finding.id).collect()
     }
 
+    pub fn shown(&self, finding: &KeptFinding) -> Finding {
+        let overturner = self.overturner(finding);
+        let ruling = overturner.unwrap_or(finding).ruled.as_ref().map(|ruled| ruled.ruling.clone());
+        let overturned_by = overturner.map(|repeat| repeat.id);
+        Finding { repeats: finding.repeats, ruling, overturned_by, ..finding.merged.shown(finding.id, finding.round) }
+    }
+
+    /// The decision that is in force.
+    pub fn decision(&self, finding: &KeptFinding) -> Option<Decision> {
+        self.overturner(finding).unwrap_or(finding).decision()
+    }
+
+    /// The finding of a later round on the same defect that was ruled on last. Of several, an accepted one counts.
+    fn last_repeat(&self, finding: &KeptFinding) -> Option<&KeptFinding> {
+        let first = |of| std::iter::successors(Some(of), |id| self.named(*id)?.repeats).last();
+        let repeats =
+            self.iter().filter(|own| own.repeats.is_some() && own.round > finding.round && own.ruled.is_some());
+        let repeats = repeats.filter(|own| first(own.id) == first(finding.id));
+        repeats.max_by_key(|own| (own.round, own.decision() == Some(Decision::Accept)))
+    }
+
+    /// The repeat by whose acceptance a human has overturned this finding's rejection.
+    pub(super) fn overturner(&self, finding: &KeptFinding) -> Option<&KeptFinding> {
+        finding.decision().filter(|decision| *decision == Decision::Reject)?;
+        self.last_repeat(finding).filter(|repeat| repeat.decision() == Some(Decision::Accept))
+    }
+
+    /// What evaluators are told of. Where the rulings on one defect differ, they are told only of the last.
     pub(super) fn settled(&self) -> Vec<Finding> {
-        self.iter().filter(|finding| finding.ruled.is_some()).map(KeptFinding::shown).collect()
+        let stands = |own: &&KeptFinding| self.last_repeat(own).is_none_or(|last| last.decision() == own.decision());
+        self.iter().filter(|own| own.ruled.is_some()).filter(stands).map(|own| self.shown(own)).collect()
     }
 
     pub(super) fn are_ruled(&self) -> bool {
-        self.iter().all(|finding| finding.is_shown && !finding.needs_ruling())
+        self.iter().all(|finding| finding.is_checked && !finding.needs_ruling())
     }
 
     /// The accepted findings whose contents are still the current ones. A later round, once complete, has checked them.
@@ -165,7 +193,7 @@ impl Findings {
         self.ids(|finding| finding.faults(position).is_some_and(|ruled| !is_rechecked(ruled)))
     }
 
-    /// Adds what a complete round's verdicts raised. Returns whether any of it is a new finding.
+    /// Adds what a round's verdicts raised. Returns whether any of it is a new finding.
     pub(super) fn add(&mut self, round: &Round, raised: Vec<Merged>) -> bool {
         let known = self.len();
         for merged in raised {
@@ -176,21 +204,30 @@ impl Findings {
             });
             if let Some(KeptFinding { merged: twin, .. }) = twin {
                 twin.raised.extend(merged.raised);
-                twin.raised_by = (twin.raised_by + 1).min(round.audit.evaluators);
+                twin.raised_by = (twin.raised_by + merged.raised_by).min(round.audit.evaluators);
             } else {
-                let (id, (is_shown, repeats, ruled, is_waived)) =
+                let (id, (is_checked, is_shown, repeats, ruled, is_waived)) =
                     (FindingId(self.len() as u32 + 1), Default::default());
-                self.0.push(KeptFinding { id, round: round.number, merged, is_shown, repeats, ruled, is_waived });
+                self.0.push(KeptFinding {
+                    id,
+                    round: round.number,
+                    merged,
+                    is_checked,
+                    is_shown,
+                    repeats,
+                    ruled,
+                    is_waived,
+                });
             }
         }
         self.len() > known
     }
 
-    /// The check that the oldest hidden findings need. Those with nothing settled before them are shown at once.
+    /// The check that the oldest unchecked findings need. Those with nothing settled before them are shown at once.
     pub(super) fn next_check(&mut self) -> Option<RecurrenceCheck> {
         loop {
-            let round = self.iter().find(|finding| !finding.is_shown)?.round;
-            let findings = self.ids(|finding| !finding.is_shown && finding.round == round);
+            let round = self.iter().find(|finding| !finding.is_checked)?.round;
+            let findings = self.ids(|finding| !finding.is_checked && finding.round == round);
             let settled = self.ids(|finding| finding.ruled.is_some() && finding.round < round);
             if !settled.is_empty() {
                 return Some(RecurrenceCheck { round, findings, settled, attempts: Attempts::default() });
@@ -201,7 +238,7 @@ impl Findings {
 
     pub(super) fn show(&mut self, ids: &[FindingId], recurrences: &[Recurrence]) {
         for finding in self.0.iter_mut().filter(|finding| ids.contains(&finding.id)) {
-            finding.is_shown = true;
+            (finding.is_checked, finding.is_shown) = (true, true);
             finding.repeats = recurrences.iter().find(|found| found.finding == finding.id).map(|found| found.repeats);
         }
     }

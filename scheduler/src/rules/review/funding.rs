@@ -2,20 +2,23 @@
 
 use brake1_common::usage::Money;
 
-use super::{Escalation, Job, Review, Shared};
-use crate::rules::money::{Allowance, Shortage};
+use super::{Escalation, Job, Review, Shared, Task};
+use crate::rules::{
+    money::{Allowance, Need, Shortage, estimate},
+    reads::Plan,
+};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Funding {
     pub wait: Option<FundingWait>,
-    /// The review had spent this much when a human last granted it its ceiling again.
+    /// The ceiling counts from this amount, which a human's `retry` raises.
     pub ceiling_from: Money,
 }
 
 /// Why jobs that were due have not been made yet. Waiting uses no attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FundingWait {
-    Budget { need: Money, finishes_work: bool },
+    Budget { need: Need, finishes_work: bool },
     // What cancelled jobs have left of the ceiling will be known in a moment.
     Reports,
 }
@@ -26,47 +29,81 @@ pub(super) enum Unfunded {
 }
 
 impl Review {
-    /// The allowance of each of `count` new jobs, all of which are paid for or none.
-    pub(super) fn allowance(&self, count: usize, finishes_work: bool, shared: &Shared) -> Result<Allowance, Unfunded> {
+    /// What each of these evaluators' jobs is expected to cost.
+    pub(super) fn estimates(slots: &[Task], plan: &Plan, shared: &Shared) -> Vec<Money> {
+        let of_slot = |index: usize| {
+            let panel = slots[index].panel()?;
+            let leads = index == 0 || slots[index - 1].panel() != Some(panel);
+            let pool = shared.settings.pools.get(&plan.terms.pool)?;
+            Some(estimate(plan.instrument(&panel.instrument)?, leads, pool, plan.earlier.is_empty()))
+        };
+        (0..slots.len()).map(|index| of_slot(index).unwrap_or_default()).collect()
+    }
+
+    /// The allowances of new jobs with these estimates, all of which are paid for or none.
+    ///
+    /// Each job gets its pool's `max_job_usd`. Where less is left, each gets its estimate and a share of the rest.
+    pub(super) fn allowances(
+        &self,
+        estimates: &[Money],
+        finishes_work: bool,
+        shared: &Shared,
+    ) -> Result<Vec<Allowance>, Unfunded> {
         let (Shared { settings, budgets, now, .. }, jobs) = (shared, &self.history.jobs);
-        let (count, committed) = (count.max(1) as u64, jobs.committed());
-        let most = Allowance::on(&self.history.terms.pool, settings);
-        if most.is_free {
-            return Ok(most);
+        let (count, committed) = (estimates.len() as u64, jobs.committed());
+        let full = Allowance::on(&self.history.terms.pool, settings);
+        if full.is_free || count == 0 {
+            return Ok(vec![full; estimates.len()]);
         }
-        let share = Money((self.funding.ceiling_from + settings.max_review - committed).0 / count);
-        if share < most.usd && jobs.reports_due_by(settings.lease, *now).is_some() {
+        let estimates = estimates.iter().map(|estimate| full.usd.min(*estimate).max(Money(1)));
+        let (estimate, all_full) = (estimates.clone().sum::<Money>(), full.usd.times(count));
+        let left = self.funding.ceiling_from + settings.max_review - committed;
+        if left < all_full && jobs.reports_due_by(settings.lease, *now).is_some() {
             return Err(Unfunded::Waits(FundingWait::Reports));
         }
-        let verdicts = jobs.iter().filter(|job| job.is_evaluator() && job.verdict().is_some());
-        // With less than a verdict has been seen to cost, the jobs would only be stopped short.
-        let least = verdicts.map(Job::most_it_costs).max().unwrap_or_default().clamp(Money(1), most.usd);
+        // With less than its verdicts have been seen to cost, the review's jobs would only be stopped short.
+        let least = estimate.max(self.cost_of_a_verdict().times(count)).min(all_full);
         let is_renewed = committed <= self.funding.ceiling_from;
-        if share < least && !(is_renewed && share > Money(0)) {
-            return Err(Unfunded::Escalates(Escalation::ReviewCeiling(settings.max_review)));
+        if left < if is_renewed { estimate } else { least } {
+            return Err(Unfunded::Escalates(Escalation::ReviewCeiling { ceiling: settings.max_review, estimate }));
         }
-        let usd = most.usd.min(share);
-        let need = Money(usd.0.saturating_mul(count));
-        match budgets.shortage(&self.reservation.repo, need, self.reservation.set_aside, finishes_work) {
-            None => Ok(Allowance { usd, ..most }),
+        let (need, repo) = (Need { least: least.min(left), most: all_full.min(left) }, &self.reservation.repo);
+        match budgets.shortage(repo, need, self.reservation.set_aside, finishes_work) {
+            None => {
+                let amount = budgets.amount_for(repo, need);
+                let share = if amount < all_full { Money((amount - estimate).0 / count) } else { full.usd };
+                Ok(estimates.map(|own| Allowance { usd: full.usd.min(own + share), ..full }).collect())
+            }
             Some((Shortage::TooSmall, balance)) => {
-                Err(Unfunded::Escalates(Escalation::RoundTooDear { need, budget: balance.name() }))
+                Err(Unfunded::Escalates(Escalation::RoundTooDear { need: need.least, budget: balance.name() }))
             }
             Some(_) => Err(Unfunded::Waits(FundingWait::Budget { need, finishes_work })),
         }
     }
 
-    /// As `allowance`, and the review is left saying why if it gets none.
-    pub(super) fn fund(&mut self, count: usize, finishes_work: bool, shared: &Shared) -> Option<Allowance> {
+    /// The mean over the review's evaluators, which is nothing before the first verdict.
+    fn cost_of_a_verdict(&self) -> Money {
+        let verdicts = self.history.jobs.iter().filter(|job| job.is_evaluator() && job.verdict().is_some());
+        Money(verdicts.clone().map(Job::most_it_costs).sum::<Money>().0 / verdicts.count().max(1) as u64)
+    }
+
+    /// As `allowances`, and the review is left saying why if it gets none.
+    pub(super) fn fund(&mut self, estimates: &[Money], finishes_work: bool, shared: &Shared) -> Option<Vec<Allowance>> {
         if self.escalations.is_for_money() {
             return None;
         }
         self.funding.wait = None;
-        match self.allowance(count, finishes_work, shared) {
-            Ok(allowance) => return Some(allowance),
+        match self.allowances(estimates, finishes_work, shared) {
+            Ok(allowances) => return Some(allowances),
             Err(Unfunded::Waits(wait)) => self.funding.wait = Some(wait),
             Err(Unfunded::Escalates(escalation)) => self.escalations.raise(escalation),
         }
         None
+    }
+
+    /// A human grants the ceiling again, and on top of it the estimate of a round that no ceiling would cover.
+    pub(super) fn renew_ceiling(&mut self, ceiling: Money, estimate: Money) {
+        self.funding.ceiling_from =
+            self.history.jobs.committed() + if estimate > ceiling { estimate } else { Money(0) };
     }
 }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use brake1_common::{
     answer::{AxisAnswer, Cause, Stop},
     ids::{FindingId, PoolName},
+    models::Class,
     pool::PoolKind,
     usage::{Money, Price, Usage},
     wire::Claim,
@@ -34,6 +35,8 @@ pub struct Job {
     pub turned_away_at: Option<Timestamp>,
     /// The job's verdict was kept for a later attempt.
     pub is_carried: bool,
+    /// What the job's verdict raised is among the review's findings.
+    pub is_collected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +66,8 @@ pub struct Run {
     pub claim: Claim,
     pub started_at: Timestamp,
     pub model: String,
+    /// The class that the operator gave the model, where its name tells of none.
+    pub declared_class: Option<Class>,
     /// The price is that of the grant, so that a later change of prices does not rewrite the account.
     pub price: Price,
     pub usage: Option<Usage>,
@@ -83,6 +88,12 @@ pub enum Booked {
     Elsewhere,
 }
 
+impl Task {
+    pub fn panel(&self) -> Option<&Panel> {
+        if let Self::Evaluate { panel, .. } = self { Some(panel) } else { None }
+    }
+}
+
 impl Job {
     pub(super) fn waiting(
         round: u32,
@@ -92,9 +103,21 @@ impl Job {
         allowance: Allowance,
         now: Timestamp,
     ) -> Self {
-        let (refusals, singled_out, turned_away_at, is_carried) = Default::default();
+        let (refusals, singled_out, turned_away_at, is_carried, is_collected) = Default::default();
         let state = JobState::Waiting { since: now };
-        Self { round, attempt, task, pool, allowance, state, refusals, singled_out, turned_away_at, is_carried }
+        Self {
+            round,
+            attempt,
+            task,
+            pool,
+            allowance,
+            state,
+            refusals,
+            singled_out,
+            turned_away_at,
+            is_carried,
+            is_collected,
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -118,7 +141,7 @@ impl Job {
     }
 
     pub fn panel(&self) -> Option<&Panel> {
-        if let Task::Evaluate { panel, .. } = &self.task { Some(panel) } else { None }
+        self.task.panel()
     }
 
     pub fn is_on(&self, round: u32, panel: &Panel) -> bool {
@@ -137,7 +160,8 @@ impl Job {
     /// The stop that the job ended in, if that is one that uses up an attempt.
     pub fn failure(&self) -> Option<(Timestamp, &Stop)> {
         let JobState::Ended { at, end: End::Stopped(stop), .. } = &self.state else { return None };
-        (stop.cause != Cause::Interrupted).then_some((*at, stop))
+        let is_divided = stop.window.is_some() && self.is_evaluator();
+        (stop.cause != Cause::Interrupted && !is_divided).then_some((*at, stop))
     }
 
     pub fn run(&self) -> Option<&Run> {

@@ -5,6 +5,7 @@ mod attempts;
 mod choices;
 mod claims;
 mod comments;
+mod dividing;
 mod escalation;
 mod findings;
 mod funding;
@@ -27,13 +28,13 @@ use brake1_common::{ids::ReviewId, instrument::Finding};
 use jiff::Timestamp;
 
 pub use self::{
-    attempts::Attempts, choices::Choice, comments::*, escalation::*, findings::*, funding::*, job::*, jobs::Jobs,
-    moves::*, passing::*, readiness::*, reading::*, round::*, saved::*, shared::*, state::*,
+    attempts::Attempts, choices::Choice, comments::*, dividing::Overflow, escalation::*, findings::*, funding::*,
+    job::*, jobs::Jobs, moves::*, passing::*, readiness::*, reading::*, round::*, saved::*, shared::*, state::*,
 };
 use crate::rules::{
     money::Reservation,
     pools::LiveJob,
-    reads::{Intent, Position, Reads, RefusedApply, Skip, Subject, Terms, Trial},
+    reads::{Intent, Position, Reads, RefusedApply, Sizing, Skip, Subject, Terms, Trial},
 };
 
 #[derive(Clone, Debug)]
@@ -42,6 +43,8 @@ pub struct Review {
     subject: Subject,
     opened_at: Timestamp,
     inherits: Option<ReviewId>,
+    /// A branch's review is closed for good once this pull request has inherited from it.
+    heir: Option<ReviewId>,
     position: Position,
     /// The branch is gone, or the pull request is closed or no longer into a gated branch.
     is_closed: bool,
@@ -80,6 +83,7 @@ pub struct Planning {
     pub is_due: bool,
     /// The target has moved since the terms were read.
     pub terms_are_old: bool,
+    pub sizing: Sizing,
 }
 
 /// The parts of a review that can grow large. Their items are never removed.
@@ -110,6 +114,10 @@ impl Review {
     /// The review whose rounds are this one's first.
     pub fn inherits(&self) -> Option<&ReviewId> {
         self.inherits.as_ref()
+    }
+
+    pub fn heir(&self) -> Option<&ReviewId> {
+        self.heir.as_ref()
     }
 
     pub fn position(&self) -> &Position {

@@ -108,6 +108,9 @@ pub enum Refusal {
     Closed,
     HeadHasMoved(Sha),
     HeadMayHaveMoved(Sha),
+    // The finding may be a repeat, on which only a human rules.
+    Unchecked(FindingId),
+    Overturned { finding: FindingId, by: FindingId },
     AlreadyRuled(FindingId),
     Waived(FindingId),
     RejectionIsFinal(FindingId),

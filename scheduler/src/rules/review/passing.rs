@@ -75,7 +75,8 @@ impl Review {
 
     /// Passes, unless the policy wants a human to see the rejections first.
     pub(super) fn pass_or_escalate(&mut self, pass: Pass) {
-        let rejected = self.history.findings.ids(|own| own.decision() == Some(Decision::Reject) && !own.is_waived);
+        let findings = &self.history.findings;
+        let rejected = findings.ids(|own| findings.decision(own) == Some(Decision::Reject) && !own.is_waived);
         if self.history.terms.hold_on_rejections && !rejected.is_empty() {
             self.escalations.raise(Escalation::StandingRejections(rejected));
         } else {

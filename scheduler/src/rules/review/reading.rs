@@ -21,9 +21,10 @@ pub struct Reading {
     pub news: News,
 }
 
-/// What a read of a pull request finds besides its refs.
+/// What a read finds besides the refs.
 #[derive(Debug, Default)]
 pub struct News {
+    pub renamed_to: Option<String>,
     pub checks: Option<Vec<CiCheck>>,
     /// The new bookmark, and the comments with commands since the last one.
     pub comments: Option<(Bookmark, Vec<Comment>)>,
@@ -42,7 +43,7 @@ impl Review {
         // A pull request has its target from the forge alone.
         if subject.pull.is_none() {
             self.aim_at(subject.target);
-            self.subject.branch = subject.branch;
+            (self.subject.repo, self.subject.branch) = (subject.repo, subject.branch);
         }
         self.planning.trial = trial;
         self.mark_for_plan();
@@ -118,6 +119,7 @@ impl Review {
             Wants::Plan(PlanRequest {
                 trial: self.planning.trial.clone(),
                 earlier: self.earlier(),
+                sizing: self.planning.sizing.clone(),
                 intent: self.history.intent.clone(),
                 has_unfinished_round: self.unfinished_round().is_some(),
                 last_plan: self.reads.plan.clone(),
@@ -137,16 +139,26 @@ impl Review {
     }
 
     pub(in crate::rules) fn take_reading(&mut self, Reading { seen, news }: Reading, shared: &mut Shared) {
+        let stays_closed = self.heir.is_some() || (self.is_closed && matches!(seen, Seen::Missing(_)));
+        let seen = if stays_closed {
+            Seen::Gone { is_merged: false }
+        } else {
+            self.reads.decide_if_gone(seen, shared.settings.lease, shared.now)
+        };
         self.reads.end(&seen, shared.now);
+        if let Some(branch) = news.renamed_to {
+            self.subject.branch = branch;
+        }
         match &seen {
             Seen::Gone { is_merged } => {
                 // A plain git repository cannot tell a branch that was squashed from one that was dropped.
-                self.passes.is_merged |= self.passes.has_passed && (*is_merged || self.subject.pull.is_none());
+                self.passes.is_merged |=
+                    self.passes.has_passed && (*is_merged || self.subject.pull.is_none()) && !stays_closed;
                 self.close(shared.now);
             }
             Seen::At(position) | Seen::Failed(Some(position), _) => self.observe(position, shared.now),
             Seen::Planned(plan) => self.observe(&plan.position, shared.now),
-            Seen::Failed(None, _) => {}
+            Seen::Failed(None, _) | Seen::Missing(_) => {}
         }
         if let Some((bookmark, comments)) = news.comments {
             self.obey(bookmark, comments, shared.now);
@@ -179,6 +191,7 @@ impl Review {
         if position.baseline != self.position.baseline {
             self.supersede(now);
             self.leave_standing();
+            self.planning.sizing.leave_baseline();
         } else if position.tip != self.position.tip && self.rests_on_policy_alone() {
             self.leave_standing();
         }

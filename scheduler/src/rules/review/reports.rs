@@ -26,7 +26,7 @@ impl Review {
         (run.reported, run.uncounted) = (true, pulse.uncounted);
         let (started_at, is_billed) = (run.started_at, run.usage.map_or(pulse.has_begun, |usage| usage.tokens() > 0));
 
-        let answer = verdict::judge(&task, answer, &run.model, &models);
+        let answer = verdict::judge(&task, answer, run, &models);
         if is_billed || !matches!(&answer, Answer::Stopped(stop) if stop.cause.is_the_pools()) {
             shared.count(Count::Job(pool.clone(), started_at.duration_until(shared.now).unsigned_abs()));
         }
@@ -56,9 +56,10 @@ impl Review {
         let Some(job) = self.history.jobs.named_mut(id) else { return };
         let (number, Task::Evaluate { slot, panel }) = (job.round, job.task.clone()) else { return };
         let round = &self.history.rounds[number as usize - 1];
-        let is_late = round.is_complete() && round.audit.gating().any(|own| *own == panel);
+        let is_late = round.is_complete() && round.audit.raising().any(|own| *own == panel);
         let raised_late = is_late.then(|| Merged::of([&axes[..]]));
         job.end(End::Verdict(axes), now);
+        job.is_collected = is_late;
         // The verdict may complete a round that waits for the money to replace it.
         self.funding.wait = None;
         if !round.is_complete() {
@@ -86,15 +87,18 @@ impl Review {
     pub(in crate::rules) fn stop(&mut self, id: &JobId, stop: Stop, shared: &mut Shared) {
         let (cause, job) = (stop.cause, self.history.jobs.named_mut(id).filter(|job| job.is_live()));
         let stopped = job.map(|job| {
-            job.end(End::Stopped(stop.shortened()), shared.now);
+            job.end(End::Stopped(stop.clone().shortened()), shared.now);
             shared.count(Count::Stop(id.clone(), job.pool.clone(), cause));
             job.clone()
         });
+        if let Some(job) = stopped.as_ref().filter(|_| cause == Cause::TooLong) {
+            self.note_too_long(job, &stop, shared);
+        }
         self.reads.outdate();
         self.update(shared);
         // An interrupted evaluator is replaced at once if there is money, and otherwise once its attempt has ended.
         if let Some(job) = stopped.filter(|job| cause == Cause::Interrupted && job.is_evaluator())
-            && let Ok(allowance) = self.allowance(1, true, shared)
+            && let Ok(&[allowance]) = self.allowances(&[job.allowance.usd], true, shared).as_deref()
         {
             let pool = self.history.terms.pool.clone();
             self.history.jobs.0.push(Job::waiting(job.round, job.attempt, job.task, pool, allowance, shared.now));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     attempts::{Attempts, Step},
+    dividing::Overflow,
     job::{Job, Task},
     jobs::Jobs,
 };
@@ -29,6 +30,7 @@ pub struct Round {
     /// The earlier findings are frozen when the round opens, and dropped when it ends.
     pub earlier: Vec<Finding>,
     pub attempts: Attempts,
+    pub overflow: Overflow,
     pub outcome: Outcome,
 }
 
@@ -39,7 +41,7 @@ pub enum Outcome {
     Clean,
     Findings,
     Superseded,
-    /// The round ran out of attempts below its floor. A `retry` opens it again.
+    /// The round cannot reach its floor without a human. A `retry` opens it again.
     Short,
 }
 

@@ -7,8 +7,8 @@ use brake1_common::{
 use jiff::Timestamp;
 
 use super::{
-    Actor, Comment, CommentCommand, EscalationCause, Escape, HumanOnly, Move, MoveKind, Outcome, Pass, RecordedMove,
-    Refusal, Review, Ruled, Standing,
+    Actor, Comment, CommentCommand, Escalation, EscalationCause, Escape, HumanOnly, Move, MoveKind, Outcome, Pass,
+    RecordedMove, Refusal, Review, Ruled, Standing,
 };
 use crate::{
     config::Role,
@@ -97,6 +97,7 @@ impl Review {
         reason: Option<&str>,
     ) -> Result<(), Refusal> {
         let finding = self.history.findings.named(id).filter(|own| own.is_shown).ok_or(Refusal::NoSuchFinding(id))?;
+        refuse_if(!finding.is_checked, Refusal::Unchecked(id))?;
         let decision = if kind == MoveKind::Accept { Decision::Accept } else { Decision::Reject };
         match &finding.ruled {
             _ if kind == MoveKind::Distinct => {
@@ -106,6 +107,9 @@ impl Review {
                 Err(Refusal::NeedsHuman(HumanOnly::RuleOnRepeat(id)))
             }
             _ if self.answers_standing_rejection(id, role) => Ok(()),
+            _ if let Some(repeat) = self.history.findings.overturner(finding) => {
+                Err(Refusal::Overturned { finding: id, by: repeat.id })
+            }
             Some(Ruled { ruling, .. }) if ruling.decision == decision => {
                 refuse_if(reason.is_some() && reason != ruling.reason.as_deref(), Refusal::AlreadyRuled(id))
             }
@@ -148,17 +152,18 @@ impl Review {
     }
 
     fn retry(&mut self) {
-        if self.escalations.has(EscalationCause::ReviewCeiling) {
-            self.funding.ceiling_from = self.history.jobs.committed();
-        }
-        if let Some(check) =
-            self.recurrence_check.as_mut().filter(|_| self.escalations.has(EscalationCause::CheckFellShort))
-        {
-            check.attempts.renew();
+        for escalation in self.escalations.open.clone() {
+            match (escalation, &mut self.recurrence_check) {
+                (Escalation::ReviewCeiling { ceiling, estimate }, _) => self.renew_ceiling(ceiling, estimate),
+                (Escalation::CheckFellShort, Some(check)) => check.attempts.renew(),
+                (Escalation::Unshowable(why), _) => self.forget_window(&why),
+                _ => {}
+            }
         }
         if let Some(round) = self.history.rounds.last_mut().filter(|round| round.outcome == Outcome::Short) {
             (round.outcome, round.ended_at) = (Outcome::Open, None);
             round.attempts.renew();
+            round.overflow.times = 0;
         }
         self.escalations.end_by_retry();
         self.funding.wait = None;
@@ -174,7 +179,9 @@ impl Review {
     fn override_gate(&mut self, now: Timestamp) {
         self.supersede(now);
         self.history.jobs.cancel(now, |_| true);
-        self.history.findings.0.iter_mut().for_each(|finding| (finding.is_shown, finding.is_waived) = (true, true));
+        for finding in &mut self.history.findings.0 {
+            (finding.is_shown, finding.is_checked, finding.is_waived) = (true, true, true);
+        }
         (self.recurrence_check, self.funding.wait) = (None, None);
         self.escalations.end_by_override();
         self.pass(Pass::Override);

@@ -4,7 +4,7 @@ use brake1_common::ids::ReviewId;
 use jiff::Timestamp;
 
 use super::{
-    Conversation, Escalations, Funding, History, Passes, Planning, Readiness, RecurrenceCheck, Review, Standing,
+    Conversation, Escalations, Funding, History, Passes, Planning, Readiness, RecurrenceCheck, Review, Shared, Standing,
 };
 use crate::rules::reads::{Position, Subject};
 
@@ -15,6 +15,7 @@ pub struct Saved {
     pub subject: Subject,
     pub opened_at: Timestamp,
     pub inherits: Option<ReviewId>,
+    pub heir: Option<ReviewId>,
     pub position: Position,
     pub is_closed: bool,
     pub standing: Option<Standing>,
@@ -30,8 +31,8 @@ pub struct Saved {
 /// Copies the fields that `Saved` and `Review` share into one of them.
 macro_rules! copied {
     ($into:ident { $($own:tt)* } from $from:ident) => {
-        copied!($into { $($own)* } from $from: id subject opened_at inherits position is_closed standing escalations
-            planning readiness passes funding recurrence_check conversation)
+        copied!($into { $($own)* } from $from: id subject opened_at inherits heir position is_closed standing
+            escalations planning readiness passes funding recurrence_check conversation)
     };
     ($into:ident { $($own:tt)* } from $from:ident: $($field:ident)*) => {
         $into { $($field: Clone::clone(&$from.$field),)* $($own)* }
@@ -48,14 +49,15 @@ impl Review {
         copied!(Review { history, reads, reservation, claims, listed_jobs, update_at } from saved)
     }
 
-    pub(in crate::rules) fn new(subject: Subject, position: Position, now: Timestamp) -> Self {
-        let (inherits, is_closed, standing, escalations, planning, readiness) = Default::default();
+    pub(in crate::rules) fn new(id: ReviewId, subject: Subject, position: Position, now: Timestamp) -> Self {
+        let (inherits, heir, is_closed, standing, escalations, planning, readiness) = Default::default();
         let (passes, funding, recurrence_check, conversation) = Default::default();
         let saved = Saved {
-            id: subject.review_id(),
+            id,
             subject,
             opened_at: now,
             inherits,
+            heir,
             position,
             is_closed,
             standing,
@@ -70,13 +72,20 @@ impl Review {
         Self::restore(&saved, History::default())
     }
 
-    /// A review of another subject that starts with this one's findings, escalations and spend.
-    pub(in crate::rules) fn heir(&self, subject: Subject, position: Position, now: Timestamp) -> Self {
-        let mut heir = Self::restore(&self.save(), self.history.clone());
-        heir.close(now);
-        heir.history.jobs.disown(now);
+    /// Returns the new review, which then starts with this one's findings, escalations and spend.
+    pub(in crate::rules) fn hand_down(&mut self, new: Self, shared: &mut Shared) -> Self {
+        let (Self { id, subject, position, .. }, mut heir) = (new, Self::restore(&self.save(), self.history.clone()));
+        heir.close(shared.now);
+        heir.history.jobs.disown(shared.now);
         heir.leave_standing();
         (heir.readiness.approved, heir.passes.last, heir.conversation) = Default::default();
-        Self { id: subject.review_id(), subject, position, inherits: Some(self.id.clone()), ..heir }
+        // A pull request can be reopened. A branch lives on in its pull request, and must not be paid for beside it.
+        if self.subject.pull.is_none() {
+            (self.heir, self.recurrence_check) = (Some(id.clone()), None);
+            self.close(shared.now);
+            self.history.jobs.cancel(shared.now, |_| true);
+            self.update(shared);
+        }
+        Self { id, subject, position, inherits: Some(self.id.clone()), ..heir }
     }
 }

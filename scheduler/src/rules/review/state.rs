@@ -157,8 +157,10 @@ impl Review {
         let Some(FundingWait::Budget { need, .. }) = wait else { return None };
         let (shortage, balance) = budgets.shortage(&self.reservation.repo, need, Money(0), false)?;
         let is_spent = shortage == Shortage::Spent;
-        let (cause, resume_at) =
-            (PauseCause::Budget { balance, need, is_spent }, is_spent.then(|| budgets.renewed_at(balance)));
+        let (cause, resume_at) = (
+            PauseCause::Budget { balance, need: budgets.amount_for(&self.reservation.repo, need), is_spent },
+            is_spent.then(|| budgets.renewed_at(balance)),
+        );
         (shortage != Shortage::TooSmall).then_some(Pause { cause, resume_at })
     }
 
@@ -189,7 +191,8 @@ impl Review {
     /// The findings that someone has to act on.
     pub fn pending(&self) -> Vec<FindingId> {
         let rejected = self.escalations.findings(EscalationCause::StandingRejections);
-        [&self.history.findings.ids(KeptFinding::needs_ruling), &self.unfixed(), rejected].concat()
+        let unruled = self.history.findings.ids(|own| own.needs_ruling() || (own.is_shown && !own.is_checked));
+        [&unruled, &self.unfixed(), rejected].concat()
     }
 
     /// The skip that was decided for this baseline, even if something else now comes first in `state`.

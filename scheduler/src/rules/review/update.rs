@@ -47,7 +47,10 @@ impl Review {
         let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, shared.now);
         self.funding.wait.take_if(|wait| *wait == FundingWait::Reports && reports_due_by.is_none());
         self.account(shared);
+        self.divide_again(shared);
+        self.show_findings_in_hand();
         self.advance_recurrence_check(shared);
+        self.show_findings_in_hand();
         self.queue_for_money(shared);
         self.account(shared);
         let head_start_ends =
@@ -65,6 +68,14 @@ impl Review {
             shared.tell(Notice::Escalation(self.id.clone(), escalation.clone()));
         }
         shared.changed.insert(self.id.clone());
+    }
+
+    /// Whoever decides an escalation sees all that was raised, also by a short round or before a check for repeats.
+    fn show_findings_in_hand(&mut self) {
+        if self.escalations.current().is_some() {
+            self.collect_findings();
+            self.history.findings.0.iter_mut().for_each(|finding| finding.is_shown = true);
+        }
     }
 
     fn drop_jobs_that_need_not_wait(&mut self, shared @ Shared { settings, pools, .. }: &Shared) {
@@ -116,6 +127,9 @@ impl Review {
 
     /// This needs no reading, since the check is about findings and outlives a push.
     fn advance_recurrence_check(&mut self, shared: &Shared) {
+        if self.heir.is_some() {
+            return;
+        }
         self.recurrence_check = self.recurrence_check.take().or_else(|| self.history.findings.next_check());
         let is_retry = match self.recurrence_step(&shared.settings) {
             Some(Step::Continue) => false,
@@ -123,9 +137,8 @@ impl Review {
             Some(Step::Exhausted) => return self.escalations.raise(Escalation::CheckFellShort),
             _ => return,
         };
-        let Some((allowance, check)) = self.fund(1, true, shared).zip(self.recurrence_check.as_mut()) else {
-            return;
-        };
+        let allowances = self.fund(&[Money(0)], true, shared);
+        let Some((&[allowance], check)) = allowances.as_deref().zip(self.recurrence_check.as_mut()) else { return };
         if is_retry {
             check.attempts.begin_next();
         }

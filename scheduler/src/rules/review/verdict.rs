@@ -6,11 +6,12 @@ use brake1_common::{
     own_stop::OwnStop,
 };
 
-use super::job::Task;
+use super::job::{Run, Task};
 
 /// Returns a verdict, or else a stop.
-pub fn judge(task: &Task, answer: Answer, asked: &str, answered: &[String]) -> Answer {
-    let wanted = Class::of(asked).unwrap_or(Class::LOWEST_ALLOWED);
+pub fn judge(task: &Task, answer: Answer, run: &Run, answered: &[String]) -> Answer {
+    let asked = &run.model;
+    let wanted = Class::of(asked).or(run.declared_class).unwrap_or(Class::LOWEST_ALLOWED);
     let lower = answered.iter().find(|model| Class::of(model).is_some_and(|class| class < wanted));
     let stopped = |why: OwnStop| Answer::Stopped(Stop::from(why));
     match (task, answer, lower) {

@@ -1,16 +1,17 @@
 //! Anthropic's Messages API.
 
-use brake1_common::{pool::LongCache, wire::Task};
+use brake1_common::{pool::LongCache, usage::BYTES_PER_TOKEN, wire::Task};
 use serde_json::{Value, json};
 
 use super::{
+    meter::ANSWER_TOKENS,
     provider::{Content, Conversation, End, Provider, Response, ToolCall, Turn, append, text_at, tool_input},
     tools,
 };
 use crate::evaluator::{answer, counts};
 
 /// Thinking counts towards this limit. Only the tokens that are written are billed, or count towards a rate limit.
-const MAX_TOKENS: u32 = 64_000;
+const MAX_TOKENS: u64 = 64_000;
 
 /// A call's input gathers in this field while it streams.
 const STREAMED_INPUT: &str = "partial_json";
@@ -21,10 +22,13 @@ pub struct Anthropic {
 }
 
 impl Provider for Anthropic {
-    fn request(&self, Conversation { grant, turns, .. }: &Conversation<'_>) -> Value {
+    fn request(&self, conversation @ Conversation { grant, turns, .. }: &Conversation<'_>) -> Value {
+        // Some servers refuse a request whose prompt and `max_tokens` together pass their window.
+        let free = grant.window.0.saturating_sub(conversation.bytes() as u64 / BYTES_PER_TOKEN);
+        let max_tokens = free.clamp(ANSWER_TOKENS, MAX_TOKENS);
         let format = json!({ "type": "json_schema", "schema": answer::schema(&grant.task) });
         let mut request = json!({
-            "model": grant.model, "max_tokens": MAX_TOKENS, "stream": true, "output_config": { "format": format },
+            "model": grant.model, "max_tokens": max_tokens, "stream": true, "output_config": { "format": format },
         });
         if let Some(effort) = &self.effort {
             request["output_config"]["effort"] = json!(effort);
@@ -130,7 +134,8 @@ fn end(stop_reason: &str) -> End {
         "end_turn" | "tool_use" | "stop_sequence" => End::Finished,
         "pause_turn" => End::Paused,
         "schema_enforcement_failed" => End::Void,
-        "max_tokens" | "model_context_window_exceeded" => End::cut_off(),
+        "max_tokens" => End::cut_off(),
+        "model_context_window_exceeded" => End::out_of_window(),
         "refusal" => End::refused(),
         other => End::other(other),
     }

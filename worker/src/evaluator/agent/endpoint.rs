@@ -3,7 +3,11 @@
 use std::{io, pin::pin, time::Duration};
 
 use anyhow::Context as _;
-use brake1_common::answer::{Cause, Stop};
+use brake1_common::{
+    answer::{Cause, Stop},
+    usage::BYTES_PER_TOKEN,
+    window::Window,
+};
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use jiff::Timestamp;
 use reqwest::{
@@ -79,12 +83,14 @@ impl Endpoint {
     /// The path `beside` is relative to the endpoint's own.
     pub async fn get(&self, beside: &str) -> Result<Value, Stop> {
         let url = self.url.join(beside).map_err(|error| Stop::new(Cause::Misconfigured, error))?;
-        let response = send(self.http.get(url).timeout(CONNECT_DEADLINE * 3)).await.map_err(|failure| failure.stop)?;
+        let response =
+            send(self.http.get(url).timeout(CONNECT_DEADLINE * 3), 0).await.map_err(|failure| failure.stop)?;
         response.json().await.map_err(|error| Stop::new(Cause::Misconfigured, error.without_url()))
     }
 
     pub async fn post(&self, body: String) -> Result<Events, Failure> {
-        let response = send(self.http.post(self.url.clone()).body(body)).await?;
+        let tokens = body.len() as u64 / BYTES_PER_TOKEN;
+        let response = send(self.http.post(self.url.clone()).body(body), tokens).await?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if let Some(other) = content_type.filter(|name| name.contains("html") || name.contains("application/json")) {
             let message =
@@ -129,16 +135,17 @@ impl Events {
     }
 }
 
-async fn send(request: reqwest::RequestBuilder) -> Result<reqwest::Response, Failure> {
+/// The request has about this many `tokens`.
+async fn send(request: reqwest::RequestBuilder, tokens: u64) -> Result<reqwest::Response, Failure> {
     let response = request.send().await.map_err(|error| {
         let error = anyhow::Error::from(error.without_url());
         let message = format!("cannot reach the provider ({error:#}); check the network, and the pool's `base_url`");
         Stop::new(Cause::Overloaded, message)
     })?;
-    if response.status().is_success() { Ok(response) } else { Err(refused(response).await) }
+    if response.status().is_success() { Ok(response) } else { Err(refused(response, tokens).await) }
 }
 
-async fn refused(mut response: reqwest::Response) -> Failure {
+async fn refused(mut response: reqwest::Response, tokens: u64) -> Failure {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
@@ -152,7 +159,17 @@ async fn refused(mut response: reqwest::Response) -> Failure {
     let (status, limits) = (response.status(), Limits { headers: response.headers(), now: Timestamp::now() });
     let refusal = refusal(Some(status.as_u16().into()), body);
     let is_subscription_spent = status == 429 && limits.is_subscription_spent();
-    let cause = if is_subscription_spent { Cause::SpendLimit } else { refusal.cause() };
+    let whole_limit = limits
+        .unused_input_limit()
+        .filter(|limit| status == 429 && tokens > *limit && refusal.message.contains("input tokens"));
+    let Stop { cause, message: said, window, .. } = refusal.into();
+    let cause = match whole_limit {
+        _ if is_subscription_spent => Cause::SpendLimit,
+        Some(_) => Cause::TooLong,
+        None => cause,
+    };
+    // llama.cpp names its window in a field of its own.
+    let window = whole_limit.or(body["error"]["n_ctx"].as_u64()).map(Window).or(window);
     let is_about_effort = status == 400 && body["error"]["param"] == "reasoning_effort";
     let cause = if is_about_effort { Cause::Misconfigured } else { cause };
     let advice = match cause {
@@ -164,10 +181,11 @@ async fn refused(mut response: reqwest::Response) -> Failure {
         Cause::Misconfigured => "; check the pool's `model` and `base_url`",
         _ => "",
     };
-    let said = Some(refusal.message).filter(|message| !message.is_empty()).or(status.canonical_reason());
+    let said = Some(said.as_str()).filter(|said| !said.is_empty()).or(status.canonical_reason());
     let message = format!("{} {}{advice}", status.as_u16(), said.unwrap_or_default());
-    let failure = Failure::from(Stop { retry_after: limits.retry_after(), ..Stop::new(cause, message) });
-    let is_transient = limits.should_retry().unwrap_or(failure.is_transient) && cause != Cause::SpendLimit;
+    let failure = Failure::from(Stop { retry_after: limits.retry_after(), window, ..Stop::new(cause, message) });
+    let is_transient =
+        limits.should_retry().unwrap_or(failure.is_transient) && !matches!(cause, Cause::SpendLimit | Cause::TooLong);
     Failure { is_transient, ..failure }
 }
 
@@ -178,7 +196,7 @@ fn failed_in_stream(event: &Value) -> Failure {
         Cause::Other if refusal.status.is_none() && refusal.kind != "invalid_request_error" => {
             Failure::broken_stream(refusal.message)
         }
-        cause => Stop::new(cause, refusal.message).into(),
+        _ => Stop::from(refusal).into(),
     }
 }
 

@@ -56,6 +56,13 @@ impl Limits<'_> {
         renewal().or_else(milliseconds).or_else(|| self.wait("retry-after"))
     }
 
+    /// Anthropic's limit of input tokens a minute, if next to none of it is used. Waiting then makes no more room.
+    pub fn unused_input_limit(&self) -> Option<u64> {
+        let [limit, remaining] =
+            ["limit", "remaining"].map(|part| self.number(&format!("anthropic-ratelimit-input-tokens-{part}")));
+        (remaining? >= limit? * (1.0 - NEARLY_USED_UP)).then_some(limit? as u64)
+    }
+
     /// A pool waits long enough that no limit runs out, and not at all while each limit has room.
     pub fn ease_off(&self) -> Option<Duration> {
         let anthropic = ["requests", "tokens", "input-tokens", "output-tokens"]

@@ -1,10 +1,12 @@
-//! Counts what a job has used, and compares its cost with the job's allowance.
+//! Counts what a job has used, and compares that with its allowance and with the model's window.
 
 use std::collections::BTreeSet;
 
 use brake1_common::{
-    answer::Answer,
+    answer::{Answer, Cause, Stop},
+    models,
     usage::{BYTES_PER_TOKEN, Money, Usage},
+    window::Window,
     wire::Grant,
 };
 
@@ -12,7 +14,10 @@ use super::provider::Response;
 use crate::{Controls, Outcome};
 
 /// A model needs about this many tokens to think over and write its answer.
-const ANSWER_TOKENS: u64 = 4_000;
+pub const ANSWER_TOKENS: u64 = 4_000;
+/// No tokenizer packs ordinary text tighter than this, so a lower count means that the server cut the prompt.
+const MOST_BYTES_PER_TOKEN: u64 = 8;
+const SHORTEST_PROMPT_TO_DOUBT: usize = 16_000;
 
 pub struct Meter<'a> {
     grant: &'a Grant,
@@ -86,6 +91,26 @@ impl<'a> Meter<'a> {
         let again = Usage { input, cache_read: cache_read.saturating_add(cache_write), output, ..Usage::default() };
         let new = Usage { cache_write: tokens(new_bytes), output: ANSWER_TOKENS, ..Usage::default() };
         self.cost_with(again + again + new) >= self.grant.allowance
+    }
+
+    /// How many more bytes the model's window takes, with room kept for its answer.
+    pub fn free_bytes(&self) -> usize {
+        let free = self.grant.window.0.saturating_sub(self.last.tokens().saturating_add(ANSWER_TOKENS));
+        usize::try_from(free.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+    }
+
+    /// Some servers drop what does not fit their window, and only their count tells. A known model's provider does not.
+    pub fn check_uncut(&self, response: &Response, prompt_bytes: usize) -> Result<(), Stop> {
+        let counted = response.usage.map_or(0, |usage| usage.tokens() - usage.output);
+        let is_in_doubt = prompt_bytes > SHORTEST_PROMPT_TO_DOUBT && models::window(&self.grant.model).is_none();
+        if is_in_doubt && (1..prompt_bytes as u64 / MOST_BYTES_PER_TOKEN).contains(&counted) {
+            let message = format!(
+                "the provider counted {counted} tokens in a prompt of {} KB, so it has cut it",
+                prompt_bytes / 1_000
+            );
+            return Err(Stop { window: Some(Window(counted)), ..Stop::new(Cause::TooLong, message) });
+        }
+        Ok(())
     }
 
     pub fn into_outcome(self, answer: Answer) -> Outcome {

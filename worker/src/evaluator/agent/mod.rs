@@ -42,9 +42,11 @@ pub const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 
 /// A model that goes round in circles needs a limit besides its allowance, since a pool may be priced at zero.
 const MAX_TURNS: usize = 200;
+/// With less than this left of the window, a model cannot usefully read on.
+const BYTES_OF_A_TURN: usize = 6_000;
 
 const CONCLUDE: &str = "This review has used nearly all that it may. Call no more tools, and give your answer now. \
-    Leave out every axis that you have not carried out over the whole change: it will be reviewed again. Do not call it \
+    Leave out every axis that you have not carried out in full: it will be reviewed again. Do not call it \
     clean.";
 
 pub struct Agent {
@@ -72,12 +74,17 @@ impl Agent {
         Ok(Self { provider, endpoint: Endpoint::new(base_url, "chat/completions", header.as_slice())? })
     }
 
-    async fn converse(&self, grant: &Grant, files: &JobFiles, requester: &mut Requester<'_>) -> Result<Answer, Stop> {
-        let mut conversation = Conversation { grant, turns: Vec::new(), only_the_shape_is_left: false };
+    async fn converse(
+        &self,
+        conversation: &mut Conversation<'_>,
+        files: &JobFiles,
+        requester: &mut Requester<'_>,
+    ) -> Result<Answer, Stop> {
+        let grant = conversation.grant;
         let mut tools = Tools::new(&grant.baseline, files);
         let (mut is_concluding, mut has_mended, mut findings_before_mending) = (false, false, 0);
         loop {
-            let (mut message, end) = requester.ask(&conversation).await?;
+            let (mut message, end) = requester.ask(conversation).await?;
             let Content { text, calls } = match end {
                 End::Stopped(stop) => return Err(stop),
                 End::Void => Content::default(),
@@ -89,9 +96,12 @@ impl Agent {
                 if is_concluding {
                     return Err(unfinished("it went on when it was told to conclude"));
                 }
-                let results = tools.run(calls).await?;
+                let free_bytes = requester.meter.free_bytes();
+                let results = tools.run(calls, free_bytes).await?;
                 let new_bytes = results.iter().map(|result| result.text.len()).sum();
-                is_concluding = requester.meter.is_near_the_end(new_bytes) || conversation.turns.len() >= MAX_TURNS;
+                is_concluding = requester.meter.is_near_the_end(new_bytes)
+                    || new_bytes + BYTES_OF_A_TURN > free_bytes
+                    || conversation.turns.len() >= MAX_TURNS;
                 let note = if is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
                 conversation.turns.push(Turn { message, results, note: note.map(str::to_owned) });
                 continue;
@@ -100,11 +110,6 @@ impl Agent {
             let flaw = match read_answer(&grant.task, &text) {
                 Ok(answer) if answer.findings() < findings_before_mending => {
                     return Err(Stop::new(Cause::InvalidAnswer, "its mended answer has lost a finding"));
-                }
-                Ok(answer)
-                    if is_concluding && answer.findings() == 0 && !tools.have_opened_every_patch(&grant.task) =>
-                {
-                    return Err(unfinished("it had not opened every patch that was too big to send"));
                 }
                 Ok(answer) => return Ok(answer),
                 Err(flaw) => flaw,
@@ -152,16 +157,23 @@ impl Evaluator for Agent {
 
     async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome {
         let mut requester = Requester::new(self, controls, Meter::new(grant, controls));
+        let mut conversation = Conversation { grant, turns: Vec::new(), only_the_shape_is_left: false };
         let answer = tokio::select! {
             biased;
             () = controls.cancel.cancelled() => Err(stops::cancelled()),
-            answer = self.converse(grant, files, &mut requester) => answer,
+            answer = self.converse(&mut conversation, files, &mut requester) => answer,
             () = sleep(grant.timeout) => Err(stops::timed_out(grant.timeout)),
         };
-        requester.meter.into_outcome(answer.unwrap_or_else(Answer::Stopped))
+        requester
+            .meter
+            .into_outcome(answer.unwrap_or_else(Answer::Stopped))
+            .with_next_window(grant, conversation.bytes())
     }
 }
 
 fn unfinished(how: &str) -> Stop {
-    Stop::new(Cause::Budget, format!("near the pool's `max_job_usd`, or after {MAX_TURNS} turns, {how}"))
+    Stop::new(
+        Cause::Budget,
+        format!("near the pool's `max_job_usd` or the model's window, or after {MAX_TURNS} turns, {how}"),
+    )
 }

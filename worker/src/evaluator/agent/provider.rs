@@ -26,6 +26,14 @@ pub struct Conversation<'a> {
     pub only_the_shape_is_left: bool,
 }
 
+impl Conversation<'_> {
+    /// The size of the text that the model must have before it. Providers may drop its own thoughts, so they are left out.
+    pub fn bytes(&self) -> usize {
+        let results = self.turns.iter().flat_map(|turn| &turn.results);
+        self.grant.task.bytes() + results.map(|result| result.text.len()).sum::<usize>()
+    }
+}
+
 /// A turn is one message of the model, with brake1's reply to it.
 pub struct Turn {
     /// The message stays in the provider's own form, since it is sent back.
@@ -75,6 +83,10 @@ pub enum End {
 impl End {
     pub fn cut_off() -> Self {
         Self::Stopped(Stop::new(Cause::InvalidAnswer, "its response was cut off at the model's limit"))
+    }
+
+    pub fn out_of_window() -> Self {
+        Self::Stopped(Stop::new(Cause::TooLong, "its response ran into the end of the model's window"))
     }
 
     pub fn refused() -> Self {

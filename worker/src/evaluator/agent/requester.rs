@@ -40,7 +40,7 @@ impl<'a> Requester<'a> {
                 return Err(stops::allowance_spent());
             }
             sleep_until(self.not_before).await;
-            let Failure { stop, is_transient } = match self.ask_once(&body).await {
+            let Failure { stop, is_transient } = match self.ask_once(&body, conversation.bytes()).await {
                 Ok(said) => return Ok(said),
                 Err(failure) => failure,
             };
@@ -59,11 +59,12 @@ impl<'a> Requester<'a> {
         }
     }
 
-    async fn ask_once(&mut self, body: &str) -> Result<(Value, End), Failure> {
+    async fn ask_once(&mut self, body: &str, prompt_bytes: usize) -> Result<(Value, End), Failure> {
         let mut response = Response::default();
         self.meter.begin_request();
         let streamed = self.stream(body, &mut response).await;
         self.meter.end_request(&response, body.len());
+        self.meter.check_uncut(&response, prompt_bytes)?;
         match response.end {
             // A stream that breaks after the message loses only the count of tokens, which is no reason to pay again.
             Some(end) if response.is_whole => Ok((response.message, end)),

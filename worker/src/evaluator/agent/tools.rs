@@ -1,7 +1,7 @@
 //! The model's tools. They read git objects that the baseline's trees name, so no path leads anywhere else.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, hash_map},
+    collections::{BTreeMap, HashMap, hash_map},
     time::{Duration, Instant},
 };
 
@@ -9,9 +9,8 @@ use brake1_common::{
     answer::{Cause, Stop},
     git::{Blob, Entry, Git, Mode, Patch},
     ids::Sha,
-    instrument::{AttachedContent, Baseline},
+    instrument::Baseline,
     text,
-    wire::Task,
 };
 use globset::GlobBuilder;
 use regex::{Regex, RegexBuilder};
@@ -106,25 +105,15 @@ pub struct Tools<'a> {
     baseline: &'a Baseline,
     job_files: &'a JobFiles,
     trees: HashMap<&'a Sha, Vec<Entry>>,
-    /// The paths of files and the names of attachments share this set.
-    opened: HashSet<String>,
 }
 
 impl<'a> Tools<'a> {
     pub fn new(baseline: &'a Baseline, job_files: &'a JobFiles) -> Self {
-        Self { baseline, job_files, trees: HashMap::new(), opened: HashSet::new() }
+        Self { baseline, job_files, trees: HashMap::new() }
     }
 
-    /// A patch counts as opened once the model has read either its attachment or the file itself.
-    pub fn have_opened_every_patch(&self, task: &Task) -> bool {
-        let Task::Evaluate { instrument, .. } = task else { return true };
-        instrument.attachments.iter().all(|attachment| match &attachment.content {
-            AttachedContent::Patch(file) => self.opened.contains(&attachment.name) || self.opened.contains(file.path()),
-            AttachedContent::Text(_) => true,
-        })
-    }
-
-    pub async fn run(&mut self, calls: Vec<ToolCall>) -> Result<Vec<ToolResult>, Stop> {
+    /// The model's window has `free_bytes` left for the results.
+    pub async fn run(&mut self, calls: Vec<ToolCall>, free_bytes: usize) -> Result<Vec<ToolResult>, Stop> {
         let (mut results, mut bytes) = (Vec::new(), 0);
         for ToolCall { id, name, input } in calls {
             let result = match Call::deserialize(json!({ "name": name, "input": input })) {
@@ -135,6 +124,16 @@ impl<'a> Tools<'a> {
                 Err(error) => Err(wrong(error)),
             };
             let (text, is_error) = match result {
+                Ok(text) if bytes + text.len() > free_bytes => {
+                    let left = free_bytes.saturating_sub(bytes);
+                    (
+                        format!(
+                            "Error: the result has {} bytes, and your window has {left} left; ask for less",
+                            text.len()
+                        ),
+                        true,
+                    )
+                }
                 Ok(text) => (text, false),
                 Err(Fault::Call(why)) => (format!("Error: {}", text::shorten(&why, 1_000)), true),
                 Err(Fault::Repository(error)) => return Err(Stop::new(Cause::Checkout, format!("{error:#}"))),
@@ -148,9 +147,6 @@ impl<'a> Tools<'a> {
     async fn call(&mut self, call: Call) -> Result<String, Fault> {
         let git = self.job_files.repository().ok_or_else(|| wrong("this task has no tools"))?;
         let Baseline { head, base } = self.baseline;
-        if let Call::Read(reading) | Call::ReadAttachment(reading) = &call {
-            self.opened.insert(relative(Some(&reading.path)).to_owned());
-        }
         match call {
             Call::Read(reading) => read(git, self.tree(git, head).await?, &reading).await,
             Call::ReadBase(reading) => read(git, self.tree(git, base).await?, &reading).await,
@@ -188,7 +184,7 @@ async fn read(git: &Git, tree: &[Entry], Reading { path, range }: &Reading) -> R
         named(|entry, path| entry.path == path).or_else(|| named(|entry, path| text::visible(&entry.path) == path));
     let entry = entry.ok_or_else(|| wrong("there is no such file in that version; `list` shows those at the head"))?;
     let text = match (entry.mode, git.objects()?.content(entry).await?) {
-        (_, Blob::TooBig { size }) => return Err(wrong(format!("the file has {size} bytes, too many to read"))),
+        (_, Blob::TooBig { size, .. }) => return Err(wrong(format!("the file has {size} bytes, too many to read"))),
         (Mode::Symlink, Blob::Bytes(target)) => format!("symlink to {}", text::decode(&target)),
         (_, Blob::Bytes(bytes)) if Patch::is_binary(&bytes) && range.is_whole() => {
             return Ok(format!("[A binary file of {} bytes. Give a `line` to read it all the same.]", bytes.len()));

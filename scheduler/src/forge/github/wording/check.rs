@@ -13,7 +13,7 @@ use super::{fitting, how_to_answer, location, ruling};
 use crate::{
     forge::github::inert::{prose, span},
     rules::review::Clearance,
-    view::{Phase, Posting, Status, words},
+    view::{Credentials, Phase, Posting, Status, words},
 };
 
 const MAX_ANNOTATIONS: usize = 50;
@@ -25,6 +25,8 @@ pub struct Check {
     pub title: String,
     pub summary: String,
     pub annotations: Vec<Value>,
+    /// The digest of a check run is of the text before it was masked, so that an unchanged check costs no scan.
+    pub run_digest: String,
 }
 
 impl Check {
@@ -48,10 +50,14 @@ impl Check {
     }
 
     pub fn digest(&self, is_check_run: bool) -> String {
-        if !is_check_run {
-            return status_digest(self.status_state(), &self.description());
-        }
-        Digest::of([self.conclusion().unwrap_or_default(), &self.title, &self.summary]).short().to_owned()
+        if is_check_run { self.run_digest.clone() } else { status_digest(self.status_state(), &self.description()) }
+    }
+
+    pub fn masked(mut self, status: &Status) -> Self {
+        let credentials = Credentials::in_all_of(status);
+        (self.title, self.summary) = (credentials.mask(&self.title), credentials.mask(&self.summary));
+        self.annotations.iter_mut().for_each(|annotation| credentials.mask_all_of(annotation));
+        self
     }
 }
 
@@ -83,13 +89,10 @@ pub fn check(postings: &[Posting]) -> Option<Check> {
         .filter(|finding| finding.verified && !finding.removed)
         .map(annotation);
     let (title, summary) = (shorten(&visible(&title), 250), fitting(lines).join("\n\n"));
-    Some(Check {
-        clearance,
-        review: status.id.clone(),
-        title,
-        summary,
-        annotations: annotations.take(MAX_ANNOTATIONS).collect(),
-    })
+    let (review, annotations) = (status.id.clone(), annotations.take(MAX_ANNOTATIONS).collect());
+    let check = Check { clearance, review, title, summary, annotations, run_digest: String::new() };
+    let digest = Digest::of([check.conclusion().unwrap_or_default(), &check.title, &check.summary]);
+    Some(Check { run_digest: digest.short().to_owned(), ..check })
 }
 
 /// The headline says nothing that changes from job to job, since each change costs a write.

@@ -13,7 +13,7 @@ use crate::{
     config::Role,
     forge::github::inert::{block, prose, span},
     rules::review::{CommentReply, MoveKind, Refusal},
-    view::{self, AxisReading, Posting, Status, words},
+    view::{self, AxisReading, Credentials, Posting, Status, words},
 };
 
 const MAX_FINDINGS_A_COMMENT: usize = 100;
@@ -22,6 +22,12 @@ const MARKER: &str = "<!-- brake1 covers:";
 /// What a comment of brake1's says that it covers.
 pub fn covered_by(body: &str) -> Option<Vec<String>> {
     Some(body.strip_prefix(MARKER)?.split_once("-->")?.0.split_whitespace().map(str::to_owned).collect())
+}
+
+/// The first line of a comment is its marker, by which it must be found again.
+pub fn masked(body: &str, credentials: &Credentials) -> String {
+    let (marker, text) = body.split_once('\n').unwrap_or((body, ""));
+    format!("{marker}\n{}", credentials.mask(text))
 }
 
 fn comment(covers: impl IntoIterator<Item = impl ToString>, parts: &[String]) -> String {

@@ -10,7 +10,7 @@ use brake1_common::{
 
 pub use self::{
     check::{Check, check, status_digest},
-    comments::{covered_by, next_comment},
+    comments::{covered_by, masked, next_comment},
 };
 use super::{
     commands::PREFIX,

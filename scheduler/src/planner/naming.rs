@@ -1,0 +1,167 @@
+//! Which review someone means. However a change is named, it continues the review that it has, so that no other name
+//! is a way out of its findings and nothing is bought twice.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use brake1_common::{
+    ids::{Digest, ReviewId, Sha},
+    text::join,
+};
+
+use super::{BranchPull, Planner, Wanted};
+use crate::{
+    config::{canonical_name, spellings},
+    rules::{reads::Subject, review::Review},
+    store::{Store, Table, Write},
+    view::words::short_name,
+};
+
+/// A server has one store. A repository on this machine has one for each of its worktrees.
+pub type Stores<'a> = &'a [Arc<dyn Store>];
+
+/// What someone wants, by its lasting names and with its review if it has one.
+pub struct Named<'a> {
+    pub wanted: &'a Wanted,
+    pub id: ReviewId,
+    pub subject: Subject,
+    pub existing: Option<Review>,
+    /// A branch's last pull request, which is closed.
+    pub(super) last_pull: Option<Subject>,
+}
+
+/// The reviews that a branch's name has had.
+struct UnderName {
+    /// The review that the name has now, unless another branch or a pull request has taken that over.
+    own: Option<Review>,
+    others: Vec<Review>,
+}
+
+impl Planner {
+    pub async fn name<'a>(&self, wanted: &'a Wanted, stores: Stores<'_>) -> anyhow::Result<Named<'a>> {
+        let (open, closed) = self.pulls_from(wanted).await?.into_iter().partition(|pull| pull.is_open);
+        let pull = choose(open, wanted)?.map(|pull| Wanted { pull: Some(pull.name), ..Wanted::default() });
+        let asked = pull.as_ref().unwrap_or(wanted);
+        let subject = self.forges.of(asked.pull.is_some())?.subject(asked).await?;
+        if subject.pull.is_some() {
+            let id = subject.review_id();
+            let existing = stored(stores, std::slice::from_ref(&id)).await?.pop();
+            return Ok(Named { wanted, id, subject, existing, last_pull: None });
+        }
+        let last_pull = Vec::into_iter(closed).max_by_key(|pull| pull.name.number).map(|pull| pull.subject);
+        let UnderName { own, others } = self.under_name(&subject, stores).await?;
+        let (subject, existing) = match own {
+            None => self.under_other_names(subject, stores).await?,
+            own => (subject, own),
+        };
+        let after = |last: &Review| ReviewId::of(&subject.repo, &format!("{}^{}", subject.branch, last.id()));
+        let new_id =
+            || others.iter().max_by_key(|review| review.opened_at()).map_or_else(|| subject.review_id(), after);
+        Ok(Named {
+            wanted,
+            id: existing.as_ref().map_or_else(new_id, |review| review.id().clone()),
+            subject,
+            existing,
+            last_pull,
+        })
+    }
+
+    /// The review that a branch has, whichever way its repository's URL was spelled.
+    pub(super) async fn review_of_branch(
+        &self,
+        subject: &Subject,
+        stores: Stores<'_>,
+    ) -> anyhow::Result<Option<Review>> {
+        Ok(self.under_name(subject, stores).await?.own)
+    }
+
+    /// Leads from a branch's name to its review, where that has another id than the name gives.
+    pub(super) fn note_of_name(&self, subject: &Subject, id: &ReviewId) -> Option<Write> {
+        (!self.first_ids(subject).contains(id)).then(|| Write::put(Table::Notes, &self.note_key(subject), id))
+    }
+
+    async fn pulls_from(&self, wanted: &Wanted) -> anyhow::Result<Vec<BranchPull>> {
+        match (&self.forges.pulls, &wanted.pull, &wanted.head) {
+            (Some(forge), None, Some(head)) if head.parse::<Sha>().is_err() => {
+                forge.pulls_from(&wanted.repo, head).await
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn urls(&self, url: &str) -> Vec<String> {
+        let hosted = self.forges.pulls.iter().flat_map(|forge| forge.urls(url));
+        hosted.chain([url.to_owned()]).collect()
+    }
+
+    fn note_key(&self, Subject { repo, branch, .. }: &Subject) -> String {
+        format!("branch-{}", Digest::of([&canonical_name(&self.urls(repo)[0]), plain_name(branch)]).short())
+    }
+
+    fn first_ids(&self, Subject { repo, branch, .. }: &Subject) -> Vec<ReviewId> {
+        self.urls(repo).iter().flat_map(|url| spellings(url)).map(|url| ReviewId::of(&url, branch)).collect()
+    }
+
+    async fn under_name(&self, subject: &Subject, stores: Stores<'_>) -> anyhow::Result<UnderName> {
+        let (key, ids) = (self.note_key(subject), self.first_ids(subject));
+        let noted = futures_util::future::try_join_all(stores.iter().map(|store| store.record(Table::Notes, &key)));
+        let (noted, mut reviews) = tokio::try_join!(noted, stored(stores, &ids))?;
+        reviews.extend(stored(stores, &Vec::from_iter(noted.into_iter().flatten())).await?);
+        let is_own = |review: &Review| {
+            review.heir().is_none() && plain_name(&review.subject().branch) == plain_name(&subject.branch)
+        };
+        let (own, others): (Vec<_>, _) = reviews.into_iter().partition(is_own);
+        // Each spelling of a URL once had a review of its own, and an escalation must not be lost among them.
+        let own = own.into_iter().max_by_key(|own| (own.escalations().current().is_some(), own.active_at()));
+        Ok(UnderName { own, others })
+    }
+
+    /// A commit that is the tip of a branch with a review stands for that branch, so the subject may change too.
+    async fn under_other_names(
+        &self,
+        subject: Subject,
+        stores: Stores<'_>,
+    ) -> anyhow::Result<(Subject, Option<Review>)> {
+        let (forge, is_commit) = (self.forge(&subject)?, |name: &str| name.parse::<Sha>().is_ok());
+        for branch in forge.other_names(&subject).await? {
+            let other = Subject { branch, ..subject.clone() };
+            let UnderName { own, others } = self.under_name(&other, stores).await?;
+            if let Some(followed) = others.into_iter().find(|review| review.subject().branch == subject.branch) {
+                return Ok((subject, Some(followed)));
+            }
+            let Some(review) = own else { continue };
+            if is_commit(&subject.branch) {
+                return Ok((other, Some(review)));
+            }
+            let head = &review.position().baseline.head;
+            if is_commit(&other.branch) || forge.renamed_to(&other, head).await?.as_ref() == Some(&subject.branch) {
+                return Ok((subject, Some(review)));
+            }
+        }
+        Ok((subject, None))
+    }
+}
+
+fn plain_name(branch: &str) -> &str {
+    branch.strip_prefix("refs/heads/").unwrap_or(branch)
+}
+
+/// A branch with an open pull request means that pull request.
+fn choose(mut open: Vec<BranchPull>, wanted: &Wanted) -> anyhow::Result<Option<BranchPull>> {
+    let is_meant = |pull: &BranchPull| wanted.base.as_deref().is_none_or(|base| plain_name(base) == pull.target);
+    if open.is_empty() || open.iter().filter(|pull| is_meant(pull)).count() == 1 {
+        return Ok(open.drain(..).find(is_meant));
+    }
+    open.sort_by_key(|pull| pull.name.number);
+    let branch = short_name(wanted.head.as_deref().unwrap_or_default());
+    let pulls = join(open.iter().map(|pull| format!("{} into {}", pull.name, pull.target)), ", ");
+    bail!("{branch} is reviewed as a pull request; name the one that you mean ({pulls})")
+}
+
+pub(super) async fn stored(stores: Stores<'_>, ids: &[ReviewId]) -> anyhow::Result<Vec<Review>> {
+    let mut reviews = Vec::new();
+    for store in stores {
+        reviews.extend(store.reviews_among(ids).await?.into_iter().map(|stored| stored.review));
+    }
+    Ok(reviews)
+}

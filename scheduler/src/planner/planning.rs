@@ -1,0 +1,202 @@
+//! Makes the plan for one position: reads its policy, and builds the prompts that the policy asks for.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail, ensure};
+use brake1_common::{
+    git::{Blob, ChangedFile, Objects, Patch},
+    ids::{FindingId, Sha},
+    instrument::{Decision, Finding, Instrument},
+    quote::Searchable,
+    text,
+};
+
+use super::{
+    Planner, PolicyFile,
+    instrument::{self, Context, Diff, Divider, Failure, Material, OperationalCopy, Parts, Snapshot},
+};
+use crate::{
+    config::{
+        Apply, CHECK_NAME,
+        policy::{self, InForce, Mode, OnStandingRejections, Policy},
+        toml_file,
+    },
+    rules::reads::{
+        Audit, Intent, Panel, Plan, PlanRequest, Position, RefusedApply, Skip, Subject, Terms, Trial, Unshowable, Work,
+    },
+    view::words::short_name,
+};
+
+/// GitHub notifies no more from one comment.
+const MAX_MENTIONS: usize = 50;
+
+impl Planner {
+    /// The policy at the tip of the subject's target, and the name of its file if there is one.
+    pub(super) async fn policy(
+        &self,
+        subject: &Subject,
+        position: &Position,
+    ) -> anyhow::Result<(InForce, Option<String>)> {
+        let git = self.forge(subject)?.git(subject, position).await?;
+        let mut tip = git.files(&position.tip).await?;
+        self.read_policy(position.target(subject), &Snapshot::new(&mut tip), &mut git.objects()?).await
+    }
+
+    async fn read_policy(
+        &self,
+        target: &str,
+        tip: &Snapshot<'_>,
+        objects: &mut Objects,
+    ) -> anyhow::Result<(InForce, Option<String>)> {
+        let name = format!("{}:{}", short_name(target), policy::FILE_NAME);
+        let (name, bytes) = match (&self.trial_policy, tip.get(policy::FILE_NAME)) {
+            (Some(file), _) => (Some(file.name.clone()), file.bytes.clone()),
+            (None, None) => (None, Vec::new()),
+            (None, Some(entry)) => {
+                let file = tip.follow(entry, objects).await?;
+                let file =
+                    file.with_context(|| format!("{name} is neither a file nor a link to one in the repository"))?;
+                let Blob::Bytes(bytes) = objects.blob(&file.sha, toml_file::MAX_BYTES as u64).await? else {
+                    bail!("{name} is over the limit of 256 KiB; shorten it");
+                };
+                (Some(name), bytes)
+            }
+        };
+        let in_force = self.config.policy.under(name.as_deref().unwrap_or_default(), &bytes, self.settings())?;
+        Ok((in_force, name))
+    }
+
+    pub(super) async fn plan_afresh(
+        &self,
+        subject: &Subject,
+        position: Position,
+        asked: PlanRequest,
+    ) -> anyhow::Result<Plan> {
+        let PlanRequest { trial, earlier, intent, sizing, .. } = asked;
+        let git = self.forge(subject)?.git(subject, &position).await?;
+        let baseline = position.baseline.clone();
+        let mut objects = git.objects()?;
+        let (mut tip, files, messages) = tokio::try_join!(
+            git.files(&position.tip),
+            git.changed_files(&baseline),
+            instrument::commit_messages(&git, &baseline)
+        )?;
+        let tip = Snapshot::new(&mut tip);
+        let policy = self.read_policy(position.target(subject), &tip, &mut objects).await?.0.policy;
+
+        let terms = self.terms(&policy, trial);
+        let (work, instruments) = (Work::Skip(Skip::EmptyDiff), Vec::new());
+        let mut plan = Plan { position, earlier, sizing, intent: None, terms, work, instruments };
+        if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref()) {
+            return Ok(Plan { work: Work::Skip(skip), ..plan });
+        }
+        let pools = &self.settings().pools;
+        ensure!(pools.contains_key(&policy.pool), policy::no_such_pool(&policy.pool, pools.keys()));
+        instrument::check_size(&files)?;
+
+        let base = Context::read(&tip, &policy.context, &files, &mut objects).await?;
+        let changed = Context::read(&tip.with(&files), &policy.context, &files, &mut objects).await?;
+        let is_instruction = |path| policy.context.kind_of(path).is_some();
+        let edits_instructions = base != changed || files.iter().flat_map(ChangedFile::paths).any(is_instruction);
+        let axes = policy.axes.asked_of(&files, edits_instructions);
+
+        let by_operator = self.config.apply == Apply::Never;
+        let refused_by =
+            if by_operator { Some("the operator") } else { plan.terms.trial.no_apply.then_some("--no-apply") };
+        let context = match OperationalCopy::choose(&base, changed, &policy, refused_by) {
+            OperationalCopy::MustWait { rules } => {
+                return Ok(Plan { work: Work::AwaitApproval(RefusedApply { rules, by_operator }), ..plan });
+            }
+            OperationalCopy::Ready { context, deviations, confidence } => {
+                plan.terms.deviations.extend(deviations);
+                plan.terms.confidence = confidence;
+                context
+            }
+        };
+
+        plan.intent = match (intent, &plan.position.pull) {
+            (None, Some(pull)) => {
+                Some(Intent { of: plan.position.contents(), text: self.forge(subject)?.intent(subject, pull).await? })
+            }
+            (known, _) => known,
+        };
+        let intent =
+            plan.intent.iter().map(|intent| format!("{}\n\nCommit messages:\n\n", intent.text)).collect::<String>()
+                + &messages;
+        if policy.max_rounds.is_some() {
+            plan.terms.still_quoted = still_quoted(&plan.earlier, &files, &baseline.head, &mut objects).await?;
+        }
+        let Diff { pieces, unsent, attachments, too_big } = Diff::read(&files, &policy.generated, &mut objects).await?;
+        plan.terms.unsent = unsent;
+        if !too_big.is_empty() {
+            return Ok(Plan { work: Work::Unshowable(Unshowable::Files { paths: too_big }), ..plan });
+        }
+
+        let (window, injected) = (self.settings().window(&policy.pool), context.edited_rules(&base));
+        let mut audit = Audit { evaluators: policy.evaluators, panels: Vec::new(), divided: Vec::new() };
+        for (context, gates) in [(&context, true)].into_iter().chain(policy.compare_base.then_some((&base, false))) {
+            let context = &context.render(&base, policy.evaluator)?;
+            for axes in axes.chunks(if policy.split_axes { 1 } else { axes.len() }) {
+                let (earlier, language, attachments) = (&plan.earlier, &policy.language, &attachments);
+                let material = Material { baseline: &baseline, context, axes, language, earlier, attachments };
+                let divider = Divider {
+                    material,
+                    intent: &intent,
+                    pieces: &pieces,
+                    generated: &policy.generated,
+                    injected: &injected,
+                };
+                let Parts { instruments, divided } = match divider.parts(window, &plan.sizing, &mut objects).await {
+                    Ok(parts) => parts,
+                    Err(Failure::Unshowable(why)) => return Ok(Plan { work: Work::Unshowable(why), ..plan }),
+                    Err(Failure::Repository(error)) => return Err(error),
+                };
+                let panel = |own: &Instrument| Panel { instrument: own.digest(), axes: own.axes.clone(), gates };
+                audit.divided.extend(divided.iter().map(panel));
+                for instrument in instruments {
+                    let panel = panel(&instrument);
+                    plan.instruments.push((panel.instrument.clone(), Arc::new(instrument)));
+                    audit.panels.push(panel);
+                }
+            }
+        }
+        Ok(Plan { work: Work::Audit(audit), ..plan })
+    }
+
+    fn terms(&self, policy: &Policy, trial: Trial) -> Terms {
+        let tried =
+            |file: &PolicyFile| format!("the policy was read from {} (--policy), not the target branch", file.name);
+        // Branch protection lists brake1 too, and a copy of that list must not have it wait for itself.
+        let mut required_checks = policy.required_checks.clone();
+        required_checks.retain(|name| !name.eq_ignore_ascii_case(CHECK_NAME));
+        Terms {
+            pool: policy.pool.clone(),
+            max_rounds: policy.max_rounds.map(usize::from),
+            hold_on_rejections: policy.on_standing_rejections == OnStandingRejections::Hold,
+            advisory: policy.mode == Mode::Advisory,
+            escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
+            required_checks,
+            trial,
+            deviations: self.trial_policy.iter().map(tried).collect(),
+            ..Terms::default()
+        }
+    }
+}
+
+/// The accepted findings whose quoted text the author has left as it was: still there, or still removed.
+async fn still_quoted(
+    earlier: &[Finding],
+    files: &[ChangedFile],
+    head: &Sha,
+    objects: &mut Objects,
+) -> anyhow::Result<Vec<FindingId>> {
+    let mut standing = Vec::new();
+    for finding in earlier.iter().filter(|finding| finding.verified && finding.decision() == Some(Decision::Accept)) {
+        let renamed = files.iter().find(|file| file.paths().any(|path| path == finding.path));
+        let file = objects.file(head, renamed.map_or(&finding.path, ChangedFile::path), Patch::MAX_FILE_BYTES).await?;
+        let has_quote = |bytes| Searchable::new(&text::decode(bytes)).find(&finding.quote, finding.line).is_some();
+        let is_there = matches!(&file, Some(Blob::Bytes(bytes)) if has_quote(bytes));
+        standing.extend((is_there != finding.removed).then_some(finding.id));
+    }
+    Ok(standing)
+}

@@ -1,0 +1,35 @@
+//! What an evaluator's job is expected to cost, before it has run.
+
+use brake1_common::{
+    instrument::Instrument,
+    pool::{Pool, PoolKind},
+    usage::{BYTES_PER_TOKEN, Money, Usage},
+};
+
+/// The picture is of an evaluator that reads so many files besides those that it is sent, one a turn, and then answers.
+const READS: u64 = 3;
+const READ_TOKENS_PER_TURN: u64 = 4_000;
+const OUTPUT_TOKENS_PER_TURN: u64 = 1_250;
+
+/// The job that `leads` finds nothing in the provider's cache, and the others of its panel find their prompt there.
+pub fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_round: bool) -> Money {
+    let tokens = |bytes: usize| bytes as u64 / BYTES_PER_TOKEN;
+    let prefix = tokens(instrument.bytes());
+    let is_kept_long = pool.kind == PoolKind::Anthropic && pool.long_cache.applies(is_first_round);
+    let cache_write_1h = if is_kept_long { tokens(instrument.context.len() + instrument.stable.prompt) } else { 0 };
+    // A command gets no head start, so each of its jobs pays for the prefix.
+    let start = if leads || pool.kind == PoolKind::Command {
+        Usage { cache_write: prefix, cache_write_1h, ..Usage::default() }
+    } else {
+        Usage { cache_read: prefix, ..Usage::default() }
+    };
+    let turn = READ_TOKENS_PER_TURN + OUTPUT_TOKENS_PER_TURN;
+    // Each turn writes what is new to the cache, and reads all that came before from it.
+    let rest = Usage {
+        cache_read: (0..READS).map(|earlier| prefix + earlier * turn).sum(),
+        cache_write: READS * turn,
+        output: (READS + 1) * OUTPUT_TOKENS_PER_TURN,
+        ..Usage::default()
+    };
+    pool.price.of(&(start + rest))
+}
