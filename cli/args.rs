@@ -16,6 +16,7 @@ Examples:
   brake1 review                               review the current branch
   brake1 accept F1 F2                         agree to fix two findings
   brake1 reject F3 --reason 'It is intended.'
+  brake1 defer F4 --reason 'It was there before.'
   brake1 list --needs-human --server URL      what waits for you on a server
 
 `review` and `status` exit with 0 passed or skipped, 1 needs the author, 2 error, 3 not decided yet, 4 escalated. \
@@ -55,6 +56,9 @@ pub struct Global {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Print a review as JSON, with only the findings that are pending and none of its history
+    #[arg(long, global = true)]
+    pub brief: bool,
     /// Talk to the scheduler at URL, with the token in $BRAKE1_TOKEN
     #[arg(long, value_name = "URL", global = true)]
     pub server: Option<String>,
@@ -80,6 +84,12 @@ pub enum Command {
         /// Wait until the review needs someone or is decided
         #[arg(long)]
         wait: bool,
+        /// Show every evaluator's reason for a finding
+        #[arg(long)]
+        reasons: bool,
+        /// Show the moves that a human has. On a server the token decides instead
+        #[arg(long)]
+        as_human: bool,
     },
     /// List reviews
     List {
@@ -255,6 +265,9 @@ pub enum ReportTable {
     Pools,
     Outcomes,
     Rounds,
+    Models,
+    Axes,
+    Severities,
     Caps,
     Dearest,
     Escalations,
@@ -291,6 +304,13 @@ pub enum MoveCommand {
         #[command(flatten)]
         args: MoveArgs,
     },
+    /// Leave true findings for another change, with a reason. This is final
+    Defer {
+        #[arg(required = true)]
+        findings: Vec<String>,
+        #[command(flatten)]
+        args: MoveArgs,
+    },
     /// As a human: say that a finding is no repeat, and give it back to the author
     Distinct {
         #[arg(required = true)]
@@ -298,7 +318,7 @@ pub enum MoveCommand {
         #[command(flatten)]
         args: MoveArgs,
     },
-    /// As a human: grant three fresh attempts, or as much money again
+    /// As a human: grant three fresh attempts, or as much money or as many rounds again
     Retry {
         #[command(flatten)]
         pull: PullArg,
@@ -346,6 +366,7 @@ impl MoveCommand {
         let (kind, mut words, mut pull, at, args) = match self {
             Self::Accept { findings, args } => (MoveKind::Accept, findings, PullArg::default(), None, args),
             Self::Reject { findings, args } => (MoveKind::Reject, findings, PullArg::default(), None, args),
+            Self::Defer { findings, args } => (MoveKind::Defer, findings, PullArg::default(), None, args),
             Self::Distinct { findings, args } => (MoveKind::Distinct, findings, PullArg::default(), None, args),
             Self::Retry { pull, args } => (MoveKind::Retry, Vec::new(), pull, None, args),
             Self::Escaped { pull, args } => (MoveKind::Escaped, Vec::new(), pull, None, args),

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use async_trait::async_trait;
 use brake1_common::ids::{PoolName, ReviewId};
 use brake1_scheduler::{
+    config::Role,
     planner::{DryRun, PolicyInForce, Wanted},
     report::{Query, Report},
     rules::{PoolOrder, review::Move},
@@ -65,15 +66,20 @@ pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
                 Wanted { base: args.terms.base.clone(), no_apply: args.no_apply, ..reviews.wanted(&which).await? };
             if !args.dry_run {
                 let status = reviews.review(&wanted, args.no_wait).await?;
-                return conclude(status, &Invocation { global, which: &which, review: Some(&args) }, Detail::Findings);
+                return conclude(
+                    status,
+                    &Invocation { global, which: &which, review: Some(&args), as_human: false },
+                    Detail::Findings,
+                );
             }
             show::result(global, &reviews.dry_run(&wanted).await?, show::dry_run)?;
         }
-        Command::Status { pull, which, wait } => {
+        Command::Status { pull, which, wait, reasons, as_human } => {
             let which = which.or(&pull);
             let reviews = open(global, &which, None, false).await?;
             let status = reviews.status(&reviews.id(&which).await?, wait).await?;
-            return conclude(status, &Invocation { global, which: &which, review: None }, Detail::Jobs);
+            let detail = if reasons { Detail::Reasons } else { Detail::Jobs };
+            return conclude(status, &Invocation { global, which: &which, review: None, as_human }, detail);
         }
         Command::Report(ReportArgs { since, until, repo, csv }) => {
             ensure!(csv.is_none() || !global.json, "choose one of --csv and --json");
@@ -90,15 +96,18 @@ pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
             statuses.retain(|status| !needs_human || status.state.needs_human());
             statuses
                 .sort_by_cached_key(|status| (!status.state.needs_human(), status.repo.clone(), status.branch.clone()));
-            show::result(global, &statuses, |statuses| show::list(statuses))?;
+            let role = if global.server.is_some() { Role::Human } else { Role::Author };
+            let statuses = Vec::from_iter(statuses.into_iter().map(|status| status.for_role(role)));
+            let json =
+                Vec::from_iter(statuses.iter().filter(|_| global.json).map(|status| status.to_json(global.brief)));
+            show::result(global, &json, |_| show::list(&statuses))?;
         }
         Command::Move(command) => {
             let (made, args) = command.read()?;
             let reviews = open(global, &args.which, None, false).await?;
-            let mut status = reviews.make(&reviews.id(&args.which).await?, made, args.as_human).await?;
-            let invocation = Invocation { global, which: &args.which, review: None };
-            invocation.complete_next(&mut status);
-            show::result(global, &status, |status| show::status(status, &invocation, Detail::Summary))?;
+            let status = reviews.make(&reviews.id(&args.which).await?, made, args.as_human).await?;
+            let invocation = Invocation { global, which: &args.which, review: None, as_human: args.as_human };
+            print_status(status, &invocation, Detail::Summary)?;
         }
         Command::Policy { which, terms } => {
             let reviews = open(global, &which, terms.policy.as_deref(), false).await?;
@@ -122,21 +131,20 @@ pub async fn open(
     Ok(Box::new(Client::new(url, global)?))
 }
 
-fn conclude(mut status: Status, invocation: &Invocation, detail: Detail) -> anyhow::Result<u8> {
+fn print_status(status: Status, invocation: &Invocation, detail: Detail) -> anyhow::Result<()> {
+    let status = invocation.address(status);
+    show::result(invocation.global, &status.to_json(invocation.global.brief), |_| {
+        show::status(&status, invocation, detail)
+    })
+}
+
+fn conclude(status: Status, invocation: &Invocation, detail: Detail) -> anyhow::Result<u8> {
     if let Some(problem) = status.problem {
         anyhow::bail!(problem);
     }
-    // A commit that is a branch's tip stands for that branch, and the result of a later commit is not its own.
-    let is_commit = |head: &&str| head.len() >= 7 && head.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if let Some(commit) =
-        invocation.which.head.as_deref().filter(is_commit).filter(|head| !status.branch.ends_with(head))
-    {
-        let is_at_it = status.head.as_str().starts_with(&commit.to_lowercase());
-        ensure!(is_at_it, "{} has moved on from {commit}; run the command again", status.name());
-    }
-    invocation.complete_next(&mut status);
-    show::result(invocation.global, &status, |status| show::status(status, invocation, detail))?;
-    Ok(match status.state {
+    let state = status.state;
+    print_status(status, invocation, detail)?;
+    Ok(match state {
         Phase::Passed | Phase::Skipped => 0,
         Phase::NeedsAuthor => 1,
         Phase::WaitingCi | Phase::WaitingApproval | Phase::Evaluating | Phase::Paused | Phase::Closed => 3,

@@ -1,6 +1,7 @@
 //! Reviews with no server: the same scheduler and worker, in this process and on SQLite.
 
 use std::{
+    cell::OnceCell,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use brake1_common::{
     answer::Cause,
     git::{Git, Mirrors},
-    ids::{Digest, PoolName, ReviewId},
+    ids::{Digest, PoolName, ReviewId, Sha},
     link::{self, SchedulerLink},
 };
 use brake1_scheduler::{
@@ -57,6 +58,8 @@ pub struct Embedded {
     origin: Origin,
     dirs: StateDirs,
     planner: Arc<Planner>,
+    /// The commit that the command has named, if it has named no branch.
+    commit: OnceCell<Sha>,
 }
 
 enum Origin {
@@ -120,17 +123,17 @@ impl Embedded {
             Forges { branches: forge.clone(), pulls: Some(forge) },
             trial_policy.map(read).transpose()?,
         )?;
-        Ok(Self { config, origin, dirs, planner: Arc::new(planner) })
+        Ok(Self { config, origin, dirs, planner: Arc::new(planner), commit: OnceCell::new() })
     }
 
     /// The directory whose store has this review. A new review goes in the own one.
     async fn home_of(&self, id: &ReviewId) -> anyhow::Result<PathBuf> {
-        for dir in self.dirs.all() {
-            if Home::Unlocked(&dir).store()?.review(id).await?.is_some() {
-                return Ok(dir);
-            }
+        let mut homes = Vec::new();
+        for dir in self.dirs.all().filter(|_| self.dirs.all().count() > 1) {
+            let stored = Home::Unlocked(&dir).store()?.review(id).await?;
+            homes.extend(stored.map(|stored| (stored.review.precedence(), dir)));
         }
-        Ok(self.dirs.own.clone())
+        Ok(homes.into_iter().max().map_or_else(|| self.dirs.own.clone(), |(_, dir)| dir))
     }
 
     fn own(&self) -> Home<'_> {
@@ -173,12 +176,12 @@ impl Embedded {
             }
             tokio::time::sleep(LOCK_RETRY_DELAY).await;
         }
-        let place = if dir == self.dirs.own || dir == self.dirs.cache {
-            "this worktree"
-        } else {
-            "the worktree where this review began"
-        };
-        bail!("another `brake1 review` is running in {place}; follow it with `brake1 status --wait`, or stop it")
+        let is_own = dir == self.dirs.own || dir == self.dirs.cache;
+        let place = if is_own { "this worktree" } else { "the worktree where this review began" };
+        bail!(
+            "another `brake1 review` is running in {place}, or for a review that began there; `brake1 list` shows \
+             which; follow it with `brake1 status --wait`, or stop it"
+        )
     }
 
     async fn actor(&self, as_human: bool) -> Actor {
@@ -189,20 +192,22 @@ impl Embedded {
     }
 
     async fn name<'a>(&self, wanted: &'a Wanted) -> anyhow::Result<Named<'a>> {
-        let named = self.planner.name(wanted, &[self.own().store()?]).await?;
-        if named.existing.is_some() || self.dirs.all().count() == 1 {
-            return Ok(named);
-        }
         let stores = self.dirs.all().map(|dir| Home::Unlocked(&dir).store()).collect::<anyhow::Result<Vec<_>>>()?;
-        self.planner.name(wanted, &stores).await
+        let named = self.planner.name(wanted, &stores).await?;
+        named.commit.clone().map(|commit| self.commit.set(commit));
+        Ok(named)
     }
 
     async fn has_uncommitted_work_on(&self, branch: &str) -> anyhow::Result<bool> {
         if let Origin::Local(repo) = &self.origin { repo.has_uncommitted_work_on(branch).await } else { Ok(false) }
     }
 
-    /// Whoever forgot to commit must not take a skip for a review of their work.
-    async fn refuse_empty_skip(&self, status: Status) -> anyhow::Result<Status> {
+    /// Nobody must take a later commit's result for that of the one they named, or a skip for a review of work that
+    /// they forgot to commit.
+    async fn refuse_if_misleading(&self, status: Status) -> anyhow::Result<Status> {
+        if let Some(commit) = self.commit.get().filter(|commit| **commit != status.head) {
+            bail!("{} has moved on from {}; run the command again", status.name(), commit.short());
+        }
         if status.skipped == Some(Skip::EmptyDiff) && self.has_uncommitted_work_on(&status.branch).await? {
             bail!("{}, and only commits are reviewed; commit your uncommitted changes first", status.reason);
         }
@@ -329,16 +334,25 @@ impl Reviews for Embedded {
     }
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
-        let found = self.planner.find(&self.name(wanted).await?, &[self.own().store()?]).await?;
+        let named = self.name(wanted).await?;
+        let found = self.planner.find(&named, &[self.own().store()?]).await?;
+        let is_trial = found.opening.trial.policy.is_some();
         let (id, branch) = (found.opening.id.clone(), found.opening.subject.branch.clone());
         let has_commits = !found.opening.position.is_in_target();
         let warn = async {
-            if has_commits && self.has_uncommitted_work_on(&branch).await.unwrap_or(false) {
+            let uncommitted = self.has_uncommitted_work_on(&branch).await.ok();
+            if has_commits && uncommitted == Some(true) {
                 show::warning("there are uncommitted changes, and only commits are reviewed");
             }
+            uncommitted
         };
-        let ((), status) = tokio::join!(warn, self.run(Scope::Review(Box::new(found)), &id, no_wait));
-        self.refuse_empty_skip(status?).await
+        let (uncommitted, status) = tokio::join!(warn, self.run(Scope::Review(Box::new(found)), &id, no_wait));
+        let mut status = Status { uncommitted, ..status? };
+        let ran_nothing = named.existing.is_some_and(|review| review.history().jobs.len() == status.jobs.len());
+        if is_trial && ran_nothing && !status.pending.is_empty() {
+            status.reason += "; no round can try the policy until then, but --dry-run shows what it would ask";
+        }
+        self.refuse_if_misleading(status).await
     }
 
     async fn status(&self, id: &ReviewId, wait: bool) -> anyhow::Result<Status> {
@@ -354,7 +368,7 @@ impl Reviews for Embedded {
             follow(status, nobody_runs_it, changed).await?;
             status = self.read_status(&home, id).await?;
         }
-        self.refuse_empty_skip(status).await
+        self.refuse_if_misleading(status).await
     }
 
     async fn list(&self, listing: Listing) -> anyhow::Result<Vec<Status>> {

@@ -29,16 +29,17 @@ fn main() -> ExitCode {
     if let Some(code) = brake1_worker::supervisor::run_if_asked() {
         return code;
     }
-    let cli = match Cli::try_parse() {
+    let mut cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {
-            if usage.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+            if usage.use_stderr() && std::env::args_os().any(|argument| argument == "--json" || argument == "--brief") {
                 let message = usage.to_string();
                 show::error_json(message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "));
             }
             usage.exit()
         }
     };
+    cli.global.json |= cli.global.brief;
     let json = cli.global.json;
     match run(cli) {
         Ok(code) => ExitCode::from(code),

@@ -15,7 +15,7 @@ use std::io::{self, Write as _};
 
 use brake1_common::text::{join, name_of, visible};
 use brake1_scheduler::http::ErrorBody;
-use console::style;
+use console::{Term, style};
 use serde::Serialize;
 
 pub use self::{
@@ -66,6 +66,16 @@ pub fn error_json(message: &str) {
 
 pub fn warning(message: &str) {
     print_aside(&format!("{} {}", style("warning:").yellow().bold().for_stderr(), visible(message)));
+}
+
+/// A terminal gets text wrapped to its width. A pipe gets each paragraph whole, for programs to match.
+fn wrapped(text: &str, first_indent: &str, further_indent: &str) -> String {
+    const WIDEST: usize = 110;
+    let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns).min(WIDEST));
+    let layout = textwrap::Options::new(width).initial_indent(first_indent).subsequent_indent(further_indent);
+    let layout =
+        layout.word_splitter(textwrap::WordSplitter::NoHyphenation).word_separator(textwrap::WordSeparator::AsciiSpace);
+    textwrap::fill(text, layout.wrap_algorithm(textwrap::WrapAlgorithm::FirstFit)) + "\n"
 }
 
 fn visible_lines(text: &str) -> String {

@@ -11,11 +11,15 @@ pub struct Invocation<'a> {
     pub global: &'a Global,
     pub which: &'a Which,
     pub review: Option<&'a ReviewArgs>,
+    pub as_human: bool,
 }
 
 impl Invocation<'_> {
-    pub fn complete_next(&self, status: &mut Status) {
-        status.next = status.next.as_ref().map(|command| self.complete(command, status));
+    /// The status with the moves of this caller. A server has chosen those already, by the token.
+    pub fn address(&self, status: Status) -> Status {
+        let status =
+            status.for_role(if self.as_human || self.global.server.is_some() { Role::Human } else { Role::Author });
+        Status { next: status.next.as_ref().map(|command| self.complete(command, &status)), ..status }
     }
 
     pub fn complete(&self, command: &str, status: &Status) -> String {

@@ -4,7 +4,7 @@ use brake1_common::{
     text::{count, shorten, visible},
     usage::Money,
 };
-use brake1_scheduler::report::{Report, ReviewRow, Slice, Spread, Yield};
+use brake1_scheduler::report::{Report, ReviewRow, RulingRow, Slice, Spread, Yield};
 use console::style;
 
 use super::{table::titled, thousands};
@@ -84,9 +84,10 @@ fn per_review(yields: &Yield) -> String {
         [spread("rounds", &yields.rounds_per_review, |n| n.to_string()), spread("cost", &yields.usd_per_review, usd)];
     let most = yields.rounds.iter().map(|row| row.usd).fold(0.0, f64::max);
     let rounds = yields.rounds.iter().map(|row| {
-        let [number, rounds, accepted, rejected] =
-            [row.number as u64, row.rounds as u64, row.accepted, row.rejected].map(thousands);
-        [number, rounds, accepted, rejected, usd(row.usd), bar(row.usd, most)]
+        let [number, rounds, accepted, deferred, rejected] =
+            [row.number as u64, row.rounds as u64, row.accepted, row.deferred, row.rejected].map(thousands);
+        let in_fix = row.in_fix_share.map(|share| percent(share, 1.0)).unwrap_or_default();
+        [number, rounds, accepted, deferred, rejected, in_fix, usd(row.usd), bar(row.usd, most)]
     });
     let caps = yields.caps.iter().map(|cap| {
         [cap.max_rounds.to_string(), usd(cap.saved_usd), percent(cap.saved_share, 1.0), cap.missed_accepted.to_string()]
@@ -99,7 +100,15 @@ fn per_review(yields: &Yield) -> String {
             titled(["each", "median", "90%", "99%", "most"], spreads, &[1, 2, 3, 4]),
         ),
         section("The dearest", reviews(&yields.dearest)),
-        section("By round", titled(["round", "run", "accepted", "rejected", "cost", ""], rounds, &[0, 1, 2, 3, 4])),
+        section(
+            "By round",
+            titled(
+                ["round", "run", "accepted", "deferred", "rejected", "in the fix", "cost", ""],
+                rounds,
+                &[0, 1, 2, 3, 4, 5, 6],
+            ),
+        ),
+        yields.rulings().map(rulings).concat(),
         section(
             "With a round cap",
             titled(["max_rounds", "saved", "share", "accepted findings missed"], caps, &[0, 1, 2, 3]),
@@ -107,6 +116,16 @@ fn per_review(yields: &Yield) -> String {
         section("Accepted findings that only one evaluator raised", if accepted > 0 { alone } else { String::new() }),
     ]
     .concat()
+}
+
+fn rulings((by, rows): (&str, &[RulingRow])) -> String {
+    let row = |row: &RulingRow| {
+        [visible(&row.name), thousands(row.accepted), thousands(row.deferred), thousands(row.rejected)]
+    };
+    section(
+        &format!("Findings by {by}"),
+        titled([by, "accepted", "deferred", "rejected"], rows.iter().map(row), &[1, 2, 3]),
+    )
 }
 
 fn asked_of_people(yields: &Yield) -> String {

@@ -15,7 +15,7 @@ use super::{
     findings::diagnostic,
     in_words, local_time,
     table::{table, titled},
-    thousands,
+    thousands, wrapped,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,16 +23,17 @@ pub enum Detail {
     Summary,
     Findings,
     Jobs,
+    Reasons,
 }
 
 pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> String {
     let mut out = String::new();
     if detail >= Detail::Findings {
-        out += &pending_findings(status);
+        out += &findings(status, detail == Detail::Reasons);
         let (branch, target) = (visible(status.name()), visible(short_name(&status.target)));
         out += &format!("{} at {}, into {target}\n", style(branch).bold(), status.head.short());
         status.rounds.iter().for_each(|round| out += &round_lines(round, status));
-        if detail == Detail::Jobs {
+        if detail >= Detail::Jobs {
             out += &jobs(&status.jobs);
             out += &moves(status);
         }
@@ -42,11 +43,15 @@ pub fn status(status: &Status, invocation: &Invocation, detail: Detail) -> Strin
     lines.extend(status.resume_at.map(|at| ("resumes", local_time(at))));
     lines.extend(status.notes(first_few));
     lines.extend((!status.jobs.is_empty() && detail >= Detail::Findings).then(|| ("cost", cost(status))));
-    lines.extend(status.next.clone().map(|next| ("next", next)));
-    lines.extend(status.other_commands().map(|command| ("  or", invocation.complete(&command, status))));
+    lines.extend((status.state.needs_human() && status.next.is_none()).then(|| ("next", "a human must decide".into())));
+    let next = status.next.clone().map(|next| ("next", next));
+    let others = status.other_commands().map(|command| ("  or", invocation.complete(&command, status)));
 
-    out += &format!("{}: {}\n", state(status.state), visible(&status.reason));
-    out.extend(lines.iter().map(|(label, text)| format!("{}: {}\n", style(label).bold(), visible(text))));
+    let labelled = |(label, text): (&str, String)| format!("{}: {}", style(label).bold(), visible(&text));
+    out += &wrapped(&format!("{}: {}", state(status.state), visible(&status.reason)), "", "  ");
+    out.extend(lines.into_iter().map(|line| wrapped(&labelled(line), "", "  ")));
+    // A command stays on one line, so that it can be pasted.
+    out.extend(next.into_iter().chain(others).map(|line| labelled(line) + "\n"));
     out
 }
 
@@ -59,17 +64,19 @@ fn state(state: Phase) -> StyledObject<String> {
     }
 }
 
-/// Each finding that someone must act on, and beside a repeat, the one that it repeats.
-fn pending_findings(status: &Status) -> String {
+/// Each finding that someone must act on or that the pass lists, and beside a repeat, the one that it repeats.
+fn findings(status: &Status, has_all_reasons: bool) -> String {
+    let diagnostic = |finding, label: &str| diagnostic(status, finding, label, has_all_reasons);
+    let minor = status.findings.iter().filter(|own| own.passed_as_minor && status.round_of(own).head == status.head);
     let mut out = String::new();
-    for finding in status.pending_findings() {
-        out += &diagnostic(status, finding, &finding.id.to_string());
+    for finding in status.pending_findings().chain(minor) {
+        out += &diagnostic(finding, &finding.id.to_string());
         if let Some(settled) = status.repeated_by(finding) {
-            out += &diagnostic(status, settled, &format!("{} repeats {}", finding.id, settled.id));
+            out += &diagnostic(settled, &format!("{} repeats {}", finding.id, settled.id));
         }
     }
     for finding in status.rounds.last().into_iter().flat_map(|round| &round.base_findings) {
-        out += &diagnostic(status, finding, "with the context unapplied, gating nothing ");
+        out += &diagnostic(finding, "with the context unapplied, gating nothing ");
     }
     out
 }
@@ -81,19 +88,23 @@ fn round_lines(round: &RoundStatus, status: &Status) -> String {
         format!("round {} at {}: {} ({parts}{tally})\n", round.number, round.head.short(), in_words(round.outcome));
     if round.number as usize == status.rounds.len() {
         let rows = round.axes.iter().map(|axis| {
-            let note = match axis.reading {
-                AxisReading::Consistent => shorten(&visible(axis.bases.first().map_or("", String::as_str)), 100),
-                _ => axis.raised_by(),
-            };
-            [format!("  {}", axis.id), in_words(axis.reading), style(note).dim().to_string()]
+            let basis = axis.bases.first().filter(|_| axis.reading == AxisReading::Consistent);
+            let basis = shorten(&visible(basis.map_or("", String::as_str)), 44);
+            [format!("  {}", axis.id), axis.result(), style(basis).dim().to_string()]
         });
         out += &table(&rows.collect::<Vec<_>>(), &[]);
     }
     for finding in
         status.findings.iter().filter(|finding| finding.round == round.number && !status.pending.contains(&finding.id))
     {
-        let ruling = words::ruling(finding, str::to_owned, str::to_owned).unwrap_or_else(|| "overridden".into());
-        out += &format!("  {}\n", visible(&format!("{} {}:{} {ruling}", finding.id, finding.path, finding.line)));
+        let ruling =
+            words::ruling(finding, str::to_owned, str::to_owned).unwrap_or_else(|| words::unruled(finding).into());
+        let title = finding.title.as_ref().map(|title| format!(" {title},")).unwrap_or_default();
+        out += &wrapped(
+            &visible(&format!("{} {}:{}{title} {ruling}", finding.id, finding.path, finding.line)),
+            "  ",
+            "     ",
+        );
     }
     out
 }
@@ -141,7 +152,7 @@ pub fn list(statuses: &[Status]) -> String {
             status.id.to_string(),
             state(status.state).to_string(),
             visible(format!("{repo} {}", status.name()).trim_start()),
-            status.rounds.len().to_string(),
+            format!("{}{}", if status.long { "long, " } else { "" }, status.rounds.len()),
             status.usage.cost().to_string(),
             shorten(&visible(&status.reason), 100),
         ]

@@ -38,8 +38,22 @@ pub struct Raised {
     pub line: u32,
     pub last_line: u32,
     pub quote: String,
+    pub title: Option<String>,
+    #[serde(default)]
+    pub severity: Severity,
     pub reason: String,
     pub found: Found,
+}
+
+/// The graver comes first. A finding of which nothing is said is major.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    #[default]
+    Major,
+    Minor,
 }
 
 /// Where a quote turned out to be.
@@ -57,12 +71,38 @@ pub struct Recurrence {
     pub repeats: FindingId,
 }
 
+/// What the recurrence check has found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "SentComparison")]
+pub struct Comparison {
+    pub recurrences: Vec<Recurrence>,
+    /// Each of these lists names new findings that are one defect.
+    pub same: Vec<Vec<FindingId>>,
+}
+
+/// A worker that knows of no groups sends a bare list.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum SentComparison {
+    Bare(Vec<Recurrence>),
+    Whole { recurrences: Vec<Recurrence>, same: Vec<Vec<FindingId>> },
+}
+
+impl From<SentComparison> for Comparison {
+    fn from(sent: SentComparison) -> Self {
+        match sent {
+            SentComparison::Bare(recurrences) => Self { recurrences, same: Vec::new() },
+            SentComparison::Whole { recurrences, same } => Self { recurrences, same },
+        }
+    }
+}
+
 /// How a job ended, in its worker's words. The scheduler decides whether an answer is a verdict.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Axes(Vec<AxisAnswer>),
-    Recurrences(Vec<Recurrence>),
+    Recurrences(Comparison),
     Stopped(Stop),
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    answer::Severity,
     git::ChangedFile,
     ids::{AxisId, Digest, FindingId, Sha},
 };
@@ -70,11 +71,30 @@ impl Instrument {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Accept,
     Reject,
+    /// The finding is true, and not for this change.
+    Defer,
+}
+
+impl Decision {
+    /// A deferral counts as a rejection in every rule.
+    pub fn declines(self) -> bool {
+        self != Self::Accept
+    }
+}
+
+/// A further place of a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Place {
+    pub path: String,
+    pub line: u32,
+    pub quote: String,
+    pub verified: bool,
+    pub removed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -89,10 +109,19 @@ pub struct Ruling {
 pub struct Finding {
     pub id: FindingId,
     pub round: u32,
+    /// The title is one line. It is null if no evaluator gave one.
+    pub title: Option<String>,
+    #[serde(default)]
+    #[schema(required)]
+    pub severity: Severity,
     pub axis: String,
     pub path: String,
     pub line: u32,
     pub quote: String,
+    #[serde(default)]
+    #[schema(required)]
+    pub also: Vec<Place>,
+    /// The first reason goes with the title.
     pub reasons: Vec<String>,
     pub raised_by: usize,
     pub verified: bool,
@@ -100,12 +129,26 @@ pub struct Finding {
     pub removed: bool,
     pub repeats: Option<FindingId>,
     pub ruling: Option<Ruling>,
-    /// This finding was rejected until a human accepted that repeat of it. `ruling` is then the human's.
+    /// This finding was declined until a human accepted that repeat of it. `ruling` is then the human's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overturned_by: Option<FindingId>,
+    /// The finding is minor and came after the policy's `strict_rounds`, so it blocks nothing and takes no ruling.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passed_as_minor: bool,
 }
 
 impl Finding {
+    /// The finding's own place, and then the further ones.
+    pub fn places(&self) -> Vec<Place> {
+        let (path, quote) = (self.path.clone(), self.quote.clone());
+        let own = Place { path, line: self.line, quote, verified: self.verified, removed: self.removed };
+        [own].into_iter().chain(self.also.iter().cloned()).collect()
+    }
+
+    pub fn is_declined(&self) -> bool {
+        self.decision().is_some_and(Decision::declines)
+    }
+
     pub fn decision(&self) -> Option<Decision> {
         self.ruling.as_ref().map(|ruling| ruling.decision)
     }

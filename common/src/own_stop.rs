@@ -2,7 +2,7 @@
 
 use crate::{
     answer::{Cause, Recurrence, Stop},
-    ids::AxisId,
+    ids::{AxisId, FindingId},
 };
 
 #[derive(Clone)]
@@ -13,6 +13,7 @@ pub enum OwnStop<'a> {
     LowerModel { answered: &'a str, asked: &'a str },
     UnansweredAxis(&'a AxisId),
     UnknownPair(&'a Recurrence),
+    NotNew(FindingId),
     OtherTask,
     Paused { by: &'a str, reason: Option<String> },
 }
@@ -36,6 +37,7 @@ impl From<OwnStop<'_>> for Stop {
             OwnStop::UnknownPair(Recurrence { finding, repeats }) => {
                 invalid(format!("{finding} and {repeats} are not a new and a settled finding"))
             }
+            OwnStop::NotNew(id) => invalid(format!("{id} is in a group, and is no new finding")),
             OwnStop::OtherTask => invalid("it answers another task".into()),
             OwnStop::Paused { by, reason: None } => Self::new(Cause::OperatorsPause, format!("by {by}")),
             OwnStop::Paused { by, reason: Some(why) } => Self::new(Cause::OperatorsPause, format!("by {by}, {why}")),

@@ -1,6 +1,8 @@
 //! Finds a quote in a file, as a model would have copied it.
 
-use crate::text;
+use std::ops::RangeInclusive;
+
+use crate::text::join;
 
 /// Each run of white space becomes one space, since models do not keep indentation or line endings.
 pub struct Searchable {
@@ -19,41 +21,60 @@ impl Searchable {
         Self { text, line_starts }
     }
 
-    /// A quote may occur several times, so the occurrence nearest to the cited line gives the first and last line.
-    pub fn find(&self, quote: &str, line: u32) -> Option<(u32, u32)> {
-        let unsigned = text::join(quote.lines().map(|line| line.strip_prefix(['+', '-']).unwrap_or(line)), "\n");
-        [quote, &unsigned].into_iter().find_map(|quote| {
+    /// The lines of each occurrence, by the first way of reading the quote that has any.
+    pub fn find(&self, quote: &str) -> Vec<RangeInclusive<u32>> {
+        let each_line = |strip: fn(&str) -> Option<&str>| {
+            join(unfenced(quote).lines().map(|line| strip(line).unwrap_or(line)), "\n")
+        };
+        let readings = [quote.to_owned(), each_line(|line| line.strip_prefix(['+', '-'])), each_line(without_number)];
+        let occurrences = |quote: &String| {
             let quote = Self::new(quote).text;
             let quote = Some(quote.trim_end()).filter(|quote| !quote.is_empty())?;
             let line_of = |offset| self.line_starts.partition_point(|start| *start <= offset) as u32;
-            let occurrences =
-                self.text.match_indices(quote).map(|(at, _)| (line_of(at), line_of(at + quote.len() - 1)));
-            occurrences.min_by_key(|(first, _)| first.abs_diff(line))
-        })
+            let lines = self.text.match_indices(quote).map(|(at, _)| line_of(at)..=line_of(at + quote.len() - 1));
+            Some(Vec::from_iter(lines)).filter(|lines| !lines.is_empty())
+        };
+        readings.iter().find_map(occurrences).unwrap_or_default()
     }
+}
+
+/// Models set a quote as code, in a block or between backticks.
+fn unfenced(quote: &str) -> &str {
+    let block = || quote.trim().strip_prefix("```")?.split_once('\n')?.1.strip_suffix("```");
+    block().or_else(|| quote.trim().strip_prefix('`')?.strip_suffix('`')).unwrap_or(quote)
+}
+
+/// Tools show a line after its number and one of these marks.
+fn without_number(line: &str) -> Option<&str> {
+    let rest = line.trim_start().strip_prefix(|c: char| c.is_ascii_digit())?;
+    rest.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start_matches(' ').strip_prefix(['\t', ':', '|', '→'])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn find(file: &str, quote: &str, line: u32) -> Option<(u32, u32)> {
-        Searchable::new(file).find(quote, line)
+    #[test]
+    fn each_occurrence_is_found() {
+        assert_eq!(Searchable::new("x();\n\n\ny();\nx();\n").find("x();"), [1..=1, 5..=5]);
     }
 
     #[test]
-    fn nearest_occurrence_wins() {
-        assert_eq!(find("x();\n\n\ny();\nx();\n", "x();", 4), Some((5, 5)));
-    }
-
-    #[test]
-    fn indentation_line_endings_and_diff_signs_do_not_matter() {
-        assert_eq!(find("\r\nif a {\r\n\r\n\tb();\r\n}\r\n", "+if a {\n+\n+    b();", 9), Some((2, 4)));
+    fn white_space_diff_signs_line_numbers_and_code_marks_do_not_matter() {
+        let file = Searchable::new("\r\nif a {\r\n\r\n\tb();\r\n}\r\n");
+        for quote in [
+            "+if a {\n+\n+    b();",
+            "2\tif a {\n3\t\n4\t b();",
+            " 2→if a {\n 4 | b();",
+            "```c\nif a {\nb();\n```",
+            "`if a { b();`",
+        ] {
+            assert_eq!(file.find(quote), [2..=4], "{quote}");
+        }
     }
 
     #[test]
     fn an_empty_or_altered_quote_is_nowhere() {
-        assert_eq!(find("a <= b\n", " \n", 1), None);
-        assert_eq!(find("a <= b\n", "a < b", 1), None);
+        assert!([" \n", "a < b", "1:"].iter().all(|quote| Searchable::new("a <= b\n").find(quote).is_empty()));
     }
 }

@@ -46,6 +46,11 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
+/// The first whole number in a text, such as the 12 of `L12-L14`.
+pub fn first_number(text: &str) -> Option<u32> {
+    text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
 /// The name that a value has in JSON.
 pub fn name_of(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_owned()
@@ -56,4 +61,14 @@ pub fn capitalised(text: &str) -> String {
     let is_word = text.split([' ', ':']).next().unwrap_or_default().chars().all(char::is_alphabetic);
     let (first, rest) = text.split_at(if is_word { text.ceil_char_boundary(1) } else { 0 });
     first.to_uppercase() + rest
+}
+
+/// Visits every string in a JSON value.
+pub fn for_each_text(value: &mut serde_json::Value, visit: &mut impl FnMut(&mut String)) {
+    match value {
+        serde_json::Value::String(text) => visit(text),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
+        serde_json::Value::Object(fields) => fields.values_mut().for_each(|field| for_each_text(field, visit)),
+        _ => {}
+    }
 }

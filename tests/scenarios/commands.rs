@@ -82,9 +82,15 @@ fn demo_needs_no_key_and_says_that_it_is_scripted() {
     let status = world.run(&["demo"]).json(0);
     assert_eq!((&status["scripted"], &status["rounds"][0]["attempts"]), (&json!(true), &json!(2)));
     assert_eq!((&status["findings"][0]["verified"], &status["rounds"][1]["outcome"]), (&json!(true), &json!("clean")));
+    assert_eq!(
+        (&status["findings"][0]["also"][0]["line"], &status["findings"][1]["severity"]),
+        (&json!(7), &json!("minor"))
+    );
     let story = told.finish().exits(0).stdout;
     assert!(
-        ["scripted", "simulated", "F1[defects]", "passed: round 2"].iter().all(|text| story.contains(text)),
+        ["scripted", "simulated", "F1[major]", "raised by 2 of 3", "1 finding deferred", "passed: round 2"]
+            .iter()
+            .all(|text| story.contains(text)),
         "{story}"
     );
     assert!(world.model.jobs().is_empty() && !world.repo.dir.join(".git/brake1").exists());

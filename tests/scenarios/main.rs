@@ -44,6 +44,7 @@ mod deploy;
 mod doctor;
 #[cfg(feature = "services")]
 mod faults;
+mod findings;
 #[cfg(feature = "services")]
 mod fleet;
 #[cfg(feature = "services")]
@@ -51,6 +52,7 @@ mod github;
 mod isolation;
 mod layers;
 mod limits;
+mod long_loops;
 mod lost_verdicts;
 #[cfg(feature = "services")]
 mod monitoring;
@@ -61,6 +63,7 @@ mod outages;
 mod pages;
 mod parts;
 mod policy;
+mod pre_push;
 mod recurrence;
 mod report;
 mod retention;

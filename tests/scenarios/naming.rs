@@ -78,7 +78,7 @@ fn pass_of_a_later_commit_is_not_given_for_the_commit_that_was_named() {
     world.review(0);
     let named = world.repo.push("a.txt", "named\n");
     world.model.script(|job| if job.prompt.contains("+named") { brake1_testing::Reply::Hold } else { job.clean() });
-    let review = world.spawn(&["review", "--head", &named]);
+    let review = world.spawn(&["review", "-C", &worktree(&world, "detached", &["--detach", &named])]);
     world.model.wait_until_holding(3);
     world.repo.push("a.txt", "later\n");
     review.finish().fails_with(&["feature has moved on from"]);
@@ -120,4 +120,35 @@ fn store_in_a_worktrees_own_git_directory_is_still_found() {
     let git_dir = world.repo.dir.join(".git");
     std::fs::rename(git_dir.join("brake1"), git_dir.join("worktrees/second/brake1")).unwrap();
     assert_eq!(world.review(1)["id"], id);
+}
+
+#[test]
+fn review_of_one_commit_against_its_parent_does_not_narrow_that_of_its_branch() {
+    for commit_first in [true, false] {
+        let world = World::new(Mode::Embedded);
+        let tip = world.repo.push("b.txt", "harmless\n");
+        world.model.script(|job| {
+            if job.prompt.contains("+three") { job.finds("a.txt", 3, "three", "a crowd") } else { job.clean() }
+        });
+        if !commit_first {
+            world.review(1);
+        }
+        world.run(&["review", "--head", &tip, "--base", "HEAD~1"]).exits(0);
+        assert_eq!(world.review(1)["target"], "refs/heads/main");
+    }
+}
+
+#[test]
+fn review_goes_with_its_branch_when_another_takes_the_name_unseen() {
+    let (world, id) = with_a_finding(Mode::Embedded);
+    world.repo.git(&["branch", "--move", "backup"]);
+    world.repo.git(&["switch", "--quiet", "--create", "feature", "main"]);
+    world.repo.push("b.txt", "other work\n");
+    assert_ne!(world.review(0)["id"], id);
+    assert_eq!(world.run(&["status", "--head", "backup"]).json(1)["id"], id);
+
+    world.repo.git(&["branch", "--move", "--force", "backup", "between"]);
+    world.repo.git(&["switch", "--quiet", "between"]);
+    world.repo.git(&["branch", "--move", "--force", "feature"]);
+    assert_eq!([world.review(1)["id"].take(), world.review(1)["id"].take()], [id.clone(), id]);
 }

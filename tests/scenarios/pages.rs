@@ -29,7 +29,7 @@ fn each_role_is_offered_the_moves_that_it_may_make_and_gets_no_other() {
     let world = World::new(Mode::Serve);
     let review = format!("/reviews/{}", escalate(&world));
     let [mut viewer, mut author, mut lead] = ["viewer", "author", "human"].map(|role| Visit::signed_in(&world, role));
-    assert_eq!(moves_on(&lead.get(&review)), ["accept", "reject", "distinct", "override"]);
+    assert_eq!(moves_on(&lead.get(&review)), ["accept", "reject", "defer", "distinct", "override"]);
     let distinct = [("move", "distinct"), ("findings", "F2"), ("reason", "it is <new>")];
     for visit in [&mut viewer, &mut author] {
         assert_eq!(moves_on(&visit.get(&review).says(200, &["This takes a human"])), [""; 0]);
@@ -37,10 +37,10 @@ fn each_role_is_offered_the_moves_that_it_may_make_and_gets_no_other() {
     }
 
     assert_eq!(lead.submit(&review, &distinct).header("location"), review);
-    assert_eq!(moves_on(&author.get(&review)), ["accept", "reject"]);
+    assert_eq!(moves_on(&author.get(&review)), ["accept", "reject", "defer"]);
     author.submit(&review, &[("move", "reject"), ("findings", "F2"), ("reason", " ")]).says(409, &["needs a reason"]);
     author.submit(&review, &[("move", "accept"), ("findings", "F2")]).says(303, &[]);
-    assert_eq!(moves_on(&author.get(&review)), ["reject"]);
+    assert_eq!(moves_on(&author.get(&review)), ["reject", "defer"]);
     assert_eq!(moves_on(&viewer.get(&review)), [""; 0]);
 }
 
@@ -56,7 +56,10 @@ fn retry_and_held_rejections_are_settled_from_the_page() {
     world.review(1);
     world.run(&["reject", "F1", "--reason", "we need three"]).exits(0);
     world.review(4);
-    assert_eq!(moves_on(&lead.get(&review).says(200, &["Lets the rejection stand"])), ["accept", "reject", "override"]);
+    assert_eq!(
+        moves_on(&lead.get(&review).says(200, &["Lets the rejection stand"])),
+        ["accept", "reject", "defer", "override"]
+    );
     lead.submit(&review, &[("move", "reject"), ("findings", "F1"), ("reason", "agreed")]).says(303, &[]);
     world.review(0);
     assert_eq!(moves_on(&lead.get(&review)), ["escaped"]);
@@ -129,7 +132,7 @@ fn outsiders_pull_request_is_approved_from_its_page_and_findings_link_to_their_l
     assert_eq!(moves_on(&lead.get(&review)), ["approve", "override"]);
     lead.submit(&review, &[("move", "approve"), ("at", &head)]).says(303, &[]);
     hub.wait_for_comments(1);
-    let page = lead.get(&review).says(200, &["Accept F1 F2", "unverified"]);
+    let page = lead.get(&review).says(200, &["Accept F1 F2", "quote not found"]);
     let links = page.between(&format!("href=\"{}", hub.github.url), "\"");
     assert_eq!(links, ["/git/acme/app/pull/1".to_owned(), format!("/git/acme/app/blob/{head}/a.txt#L3")]);
 }

@@ -38,7 +38,7 @@ fn accepted_finding_needs_a_new_draft_and_is_checked_again(mode: Mode) {
     let ruled_on = world.repo.head();
     world.repo.commit("An empty commit");
     world.review(1);
-    assert_eq!(world.model.jobs().len(), 3);
+    assert_eq!(world.model.seats().len(), 3);
 
     world.repo.push("a.txt", "fixed\n");
     let status = world.review(0);
@@ -100,11 +100,11 @@ fn spent_cap_passes_one_draft_unverified(mode: Mode) {
     world.review(1);
     world.repo.push("a.txt", "fixed\n");
     assert_eq!(world.review(0)["reverified"], false);
-    assert_eq!(world.model.jobs().len(), 3);
+    assert_eq!(world.model.seats().len(), 3);
 
     world.repo.push("a.txt", "a later draft\n");
     assert_eq!(world.review(0)["reverified"], true);
-    assert_eq!(world.model.jobs().len(), 6);
+    assert_eq!(world.model.seats().len(), 6);
 }
 
 fn held_pass_waits_for_a_human(mode: Mode) {
@@ -116,7 +116,7 @@ fn held_pass_waits_for_a_human(mode: Mode) {
     assert_eq!(world.review(4)["pending"], json!(["F2"]));
     world.run(&["reject", "F2", "--reason", "here too", "--as-human"]).exits(0);
     world.review(0);
-    assert_eq!(world.model.jobs().len(), 6);
+    assert_eq!(world.model.seats().len(), 6);
 }
 
 fn override_passes_one_baseline(mode: Mode) {
@@ -168,7 +168,7 @@ fn ruling_starts_nothing_when_embedded() {
     let status = world.run(&["reject", "F1 F2", "--reason", "by design"]).json(0);
     assert_eq!((&status["next"], status["rounds"].as_array().unwrap().len()), (&json!("brake1 review"), 1));
     world.run(&["status", "--wait"]).exits(3);
-    assert_eq!(world.model.jobs().len(), 3);
+    assert_eq!(world.model.seats().len(), 3);
 }
 
 #[test]

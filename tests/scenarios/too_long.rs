@@ -44,19 +44,28 @@ fn parts_below_their_floor_are_divided_again_and_findings_in_hand_are_kept(mode:
     let status = world.review(1);
     assert_eq!((&status["rounds"][0]["parts"], &status["rounds"][0]["attempts"]), (&json!(4), &json!(1)));
     let is_in = world.model.jobs().iter().any(|job| job.slot == 4 && tokens(job) > 64_000);
+    assert!(
+        status["jobs"].as_array().unwrap().iter().all(|job| job["state"] != "stopped" || job["usage"]["usd"] == 0.0)
+    );
     assert!(is_in && status["findings"][0]["reasons"][0] == "found before the part was divided");
     assert_eq!(world.model.jobs().iter().filter(|job| shows(job, "api")).count(), 3, "a part at its floor is kept");
 }
 
 #[test]
 fn limit_that_the_provider_names_becomes_the_reviews_window() {
-    let world = World::new(Mode::Embedded.with_kind("anthropic"));
+    let mut world = World::new(Mode::Embedded.with_kind("anthropic"));
     add_folders(&world, &["api", "web"], 160);
     world.model.script(|job| if tokens(job) > 64_000 { too_long_for(64_000, job) } else { job.clean() });
     assert_passes_in_parts(&world);
     world.repo.push("a.txt", "pushed\n");
     assert_passes_in_parts(&world);
     assert_eq!(world.model.jobs().iter().filter(|job| tokens(job) > 64_000).count(), 1);
+
+    world.setup.pool = "context_tokens = 900000".into();
+    world.write_config();
+    world.model.script(Job::clean);
+    world.repo.push("a.txt", "for a larger model\n");
+    assert_eq!(world.review(0)["rounds"][2]["parts"], 1);
 }
 
 #[test]
@@ -83,12 +92,21 @@ fn request_over_the_whole_rate_limit_pauses_nothing() {
 
 #[test]
 fn prompt_that_the_server_cut_gives_no_verdict() {
-    let world = World::new(unknown_model("openai"));
+    for kept in [12_000, 24_576] {
+        let world = World::new(unknown_model("openai"));
+        add_folders(&world, &["api", "web"], 55);
+        world.model.keep_tokens(kept);
+        let status = assert_passes_in_parts(&world);
+        assert!(status["jobs"][0]["stop"]["message"].as_str().unwrap().contains(&format!("counted {kept} tokens")));
+        world.model.assert_billed(&status["usage"]);
+    }
+}
+
+#[test]
+fn prompt_that_costs_more_than_a_job_may_spend_is_not_sent() {
+    let world = World::new(Setup { pool: "max_job_usd = 0.05".into(), ..Mode::Embedded.with_kind("anthropic") });
     add_folders(&world, &["api", "web"], 55);
-    world.model.keep_tokens(12_000);
-    let status = assert_passes_in_parts(&world);
-    assert!(status["jobs"][0]["stop"]["message"].as_str().unwrap().contains("counted 12000 tokens"));
-    world.model.assert_billed(&status["usage"]);
+    assert!(world.review(4)["reason"].as_str().unwrap().contains("`max_job_usd`") && world.model.jobs().is_empty());
 }
 
 #[test]
@@ -110,6 +128,8 @@ fn third_refusal_in_a_round_escalates_and_no_prompt_is_sent_twice() {
     world.model.script(|job| if tokens(job) > 12_000 { Reply::Http(413, "<html>".into()) } else { job.clean() });
     let status = world.review(4);
     assert!(status["escalation"] == "too_long" && status["reason"].as_str().unwrap().contains("`context_tokens`"));
+    world.run(&["retry", "--as-human"]).exits(0);
+    assert_eq!(world.review(0)["rounds"][0]["attempts"], 2);
     let prompts = Vec::from_iter(world.model.jobs().into_iter().map(|job| job.prompt));
     let refused = Vec::from_iter(prompts.iter().filter(|prompt| prompt.len() > 50_000));
     assert_eq!(std::collections::BTreeSet::from_iter(&refused).len(), refused.len());

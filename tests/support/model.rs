@@ -84,12 +84,16 @@ impl Job {
 
     /// No finding, or no recurrence.
     pub fn clean(&self) -> Reply {
-        Reply::Answer(if self.is_recurrence { json!({ "recurrences": [] }) } else { self.verdict(&[]) })
+        Reply::Answer(if self.is_recurrence { json!({ "recurrences": [], "same": [] }) } else { self.verdict(&[]) })
     }
 
     /// One finding on the first axis, or no recurrence.
     pub fn finds(&self, path: &str, line: u32, quote: &str, reason: &str) -> Reply {
-        let finding = json!({ "path": path, "line": line, "quote": quote, "reason": reason });
+        let mut finding = json!({ "path": path, "line": line, "quote": quote, "reason": reason });
+        // A model keeps to the schema that it is sent. A command need not know of these fields.
+        if self.request["task"].is_null() {
+            (finding["title"], finding["severity"]) = (json!("A scripted finding"), json!("major"));
+        }
         if self.is_recurrence { self.clean() } else { Reply::Answer(self.verdict(&[finding])) }
     }
 }

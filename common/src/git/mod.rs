@@ -4,6 +4,7 @@ mod cache_bound;
 mod change;
 mod credential;
 mod edits;
+pub mod hunks;
 mod mirror;
 mod objects;
 mod patch;

@@ -132,6 +132,8 @@ keys! {
     mode: Mode = Mode::Enforce,
     evaluators: usize = 3,
     max_rounds: Option<NonZeroUsize> = None,
+    strict_rounds: Option<usize> = None,
+    escalate_after: Option<NonZeroUsize> = None,
     evaluator: EvaluatorKind = EvaluatorKind::Judge,
     split_axes: bool = false,
     compare_base: bool = false,

@@ -3,6 +3,7 @@
 use axum::{Extension, Json, extract::State};
 use brake1_common::ids::{PoolName, ReviewId};
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -53,25 +54,46 @@ struct ListQuery {
 )]
 async fn list_reviews(
     State(handle): State<Handle>,
+    Extension(actor): Extension<Actor>,
     Params(query): Params<ListQuery>,
 ) -> Result<impl axum::response::IntoResponse, Failure> {
     let mut json = b"[".to_vec();
-    let append = |status| {
+    let append = |status: Status| {
         json.extend((json.len() > 1).then_some(b','));
-        serde_json::to_writer(&mut json, &status).expect("a status holds only strings and numbers");
+        serde_json::to_writer(&mut json, &status.for_role(actor.role))
+            .expect("a status holds only strings and numbers");
     };
     handle.list(Listing::of(query.all, query.watch), append).await?;
     json.push(b']');
     Ok(([(axum::http::header::CONTENT_TYPE, "application/json")], json))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Brevity {
+    /// Leave out `rounds`, `jobs`, `moves` and the findings that are not pending.
+    #[serde(default)]
+    brief: bool,
+}
+
+impl Brevity {
+    fn reply(&self, status: Status, actor: &Actor) -> Reply<Value> {
+        Ok(Json(status.for_role(actor.role).to_json(self.brief)))
+    }
+}
+
 /// Opens a review, or continues it
 #[utoipa::path(
-    post, path = "/reviews", request_body = Wanted,
+    post, path = "/reviews", params(Brevity), request_body = Wanted,
     responses((status = OK, description = "The review, once its policy is read", body = Status), Failure, PostFailure)
 )]
-async fn open_review(State(handle): State<Handle>, Body(wanted): Body<Wanted>) -> Reply<Status> {
-    Ok(Json(handle.open(&wanted).await?))
+async fn open_review(
+    State(handle): State<Handle>,
+    Extension(actor): Extension<Actor>,
+    Params(brevity): Params<Brevity>,
+    Body(wanted): Body<Wanted>,
+) -> Reply<Value> {
+    brevity.reply(handle.open(&wanted).await?, &actor)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -86,33 +108,37 @@ struct StatusQuery {
 
 /// Shows a review, with its head read afresh
 #[utoipa::path(
-    get, path = "/reviews/{id}", params(("id" = String, Path), StatusQuery),
+    get, path = "/reviews/{id}", params(("id" = String, Path), StatusQuery, Brevity),
     responses((status = OK, description = "The review", body = Status), Failure)
 )]
 async fn get_review(
     State(handle): State<Handle>,
     Named(id): Named<ReviewId>,
+    Extension(actor): Extension<Actor>,
     Params(query): Params<StatusQuery>,
-) -> Reply<Status> {
-    Ok(Json(match &query.after {
+    Params(brevity): Params<Brevity>,
+) -> Reply<Value> {
+    let status = match &query.after {
         Some(revision) => handle.watch(&id, Some(revision)).await?,
         None if query.wait => handle.watch(&id, None).await?,
         None => handle.status(&id).await?,
-    }))
+    };
+    brevity.reply(status, &actor)
 }
 
 /// Records a ruling, a human's move or an escaped defect
 #[utoipa::path(
-    post, path = "/reviews/{id}/moves", params(("id" = String, Path)), request_body = Move,
+    post, path = "/reviews/{id}/moves", params(("id" = String, Path), Brevity), request_body = Move,
     responses((status = OK, description = "The review after the move", body = Status), Failure, PostFailure)
 )]
 async fn make_move(
     State(handle): State<Handle>,
     Named(id): Named<ReviewId>,
     Extension(actor): Extension<Actor>,
+    Params(brevity): Params<Brevity>,
     Body(made): Body<Move>,
-) -> Reply<Status> {
-    Ok(Json(handle.make(&id, made, actor).await?))
+) -> Reply<Value> {
+    brevity.reply(handle.make(&id, made, actor.clone()).await?, &actor)
 }
 
 /// Tells the id that the review of a pull request or a branch has, or would have

@@ -60,6 +60,11 @@ pub trait Forge: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Whether the branch that now has the subject's name has ever stood at `head`, as far as the forge can tell.
+    async fn has_been_at(&self, _subject: &Subject, _head: &Sha) -> anyhow::Result<bool> {
+        Ok(true)
+    }
+
     /// The name that the branch has now, if it was renamed after it stood at `head`.
     async fn renamed_to(&self, _subject: &Subject, _head: &Sha) -> anyhow::Result<Option<String>> {
         Ok(None)

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use brake1_common::ids::Digest;
 
+use self::naming::is_commit;
 pub use self::{
     forge::{BranchPull, Forge, Forges, Missing},
     instrument::recurrence_prompt,
@@ -26,7 +27,7 @@ use crate::{
     rules::{
         Opening,
         reads::{Plan, PlanRequest, Position, Problem, Read, Seen, Subject, Trial, Wants},
-        review::{News, Reading},
+        review::{News, Reading, Review},
     },
     view::words::short_name,
 };
@@ -68,9 +69,10 @@ impl Planner {
         Trial { policy: self.trial_policy.as_ref().map(|file| Digest::of([&file.bytes])), no_apply }
     }
 
-    /// A review that exists already remembers its own target.
+    /// A review that exists already remembers its own target, unless a branch takes it over from a commit.
     async fn with_target(&self, Named { wanted, subject, existing, .. }: &Named<'_>) -> anyhow::Result<Subject> {
-        let target = match existing.as_ref().filter(|_| wanted.base.is_none()) {
+        let is_of_same_kind = |review: &&Review| is_commit(&review.subject().branch) == is_commit(&subject.branch);
+        let target = match existing.as_ref().filter(is_of_same_kind).filter(|_| wanted.base.is_none()) {
             Some(review) => review.subject().target.clone(),
             None => self.forge(subject)?.target(subject, wanted.base.as_deref()).await?,
         };
@@ -115,7 +117,7 @@ impl Planner {
     async fn try_to_read(&self, mut read: Read) -> anyhow::Result<Reading> {
         let forge = self.forge(&read.subject)?;
         let (mut position, mut renamed_to) = (forge.locate(&read.subject, Some(&read.position)).await?, None);
-        if position.is_none()
+        if position.as_ref().is_none_or(|now| now.baseline.head != read.position.baseline.head)
             && let Some(branch) = forge.renamed_to(&read.subject, &read.position.baseline.head).await?
         {
             (read.subject.branch, renamed_to) = (branch.clone(), Some(branch));
@@ -142,7 +144,7 @@ impl Planner {
         Ok(match (forge.news(&read, &position).await, read.wants) {
             (Err(error), _) => unreadable(Some(position), &error).into(),
             (Ok(news), Wants::Plan(request)) => {
-                let plan = self.plan(subject, position.clone(), request).await;
+                let plan = self.plan(subject, position.clone(), *request).await;
                 let unplannable = |error| Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}")));
                 Reading { seen: plan.map_or_else(unplannable, Seen::Planned), news }
             }
@@ -153,12 +155,11 @@ impl Planner {
     async fn plan(&self, subject: &Subject, position: Position, mut asked: PlanRequest) -> anyhow::Result<Arc<Plan>> {
         asked.intent.take_if(|intent| !asked.has_unfinished_round && intent.of != position.contents());
         // Policy and context are fixed by the tip, so the same inputs would give the same plan.
-        let inputs = (&position, &asked.earlier, &asked.sizing, &asked.intent, &asked.trial);
-        match asked
-            .last_plan
-            .take()
-            .filter(|last| (&last.position, &last.earlier, &last.sizing, &last.intent, &last.terms.trial) == inputs)
-        {
+        let since = asked.past.before(&position.baseline);
+        let inputs = (&position, &since, &asked.earlier, &asked.sizing, &asked.intent, &asked.trial);
+        match asked.last_plan.take().filter(|last| {
+            (&last.position, &last.since, &last.earlier, &last.sizing, &last.intent, &last.terms.trial) == inputs
+        }) {
             Some(plan) => Ok(plan),
             None => self.plan_afresh(subject, position, asked).await.map(Arc::new),
         }

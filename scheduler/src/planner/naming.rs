@@ -26,14 +26,18 @@ pub struct Named<'a> {
     pub id: ReviewId,
     pub subject: Subject,
     pub existing: Option<Review>,
+    /// The commit that was named, where that stands for a branch, which may move on from it.
+    pub commit: Option<Sha>,
     /// A branch's last pull request, which is closed.
-    pub(super) last_pull: Option<Subject>,
+    pub(crate) last_pull: Option<Subject>,
 }
 
 /// The reviews that a branch's name has had.
 struct UnderName {
     /// The review that the name has now, unless another branch or a pull request has taken that over.
     own: Option<Review>,
+    /// The branch has stood at that review's head, so the review is not left over from an earlier branch of its name.
+    is_sure: bool,
     others: Vec<Review>,
 }
 
@@ -46,13 +50,15 @@ impl Planner {
         if subject.pull.is_some() {
             let id = subject.review_id();
             let existing = stored(stores, std::slice::from_ref(&id)).await?.pop();
-            return Ok(Named { wanted, id, subject, existing, last_pull: None });
+            return Ok(Named { wanted, id, subject, existing, commit: None, last_pull: None });
         }
         let last_pull = Vec::into_iter(closed).max_by_key(|pull| pull.name.number).map(|pull| pull.subject);
-        let UnderName { own, others } = self.under_name(&subject, stores).await?;
-        let (subject, existing) = match own {
-            None => self.under_other_names(subject, stores).await?,
-            own => (subject, own),
+        let UnderName { own, is_sure, others } = self.under_name(&subject, stores).await?;
+        let commit = subject.branch.parse().ok();
+        let other = if is_sure { None } else { self.under_other_names(wanted, &subject, stores).await? };
+        let (subject, existing) = match other {
+            Some((subject, other)) if own.is_none() || !is_commit(&other.subject().branch) => (subject, Some(other)),
+            _ => (subject, own),
         };
         let after = |last: &Review| ReviewId::of(&subject.repo, &format!("{}^{}", subject.branch, last.id()));
         let new_id =
@@ -62,6 +68,7 @@ impl Planner {
             id: existing.as_ref().map_or_else(new_id, |review| review.id().clone()),
             subject,
             existing,
+            commit,
             last_pull,
         })
     }
@@ -110,36 +117,56 @@ impl Planner {
         let is_own = |review: &Review| {
             review.heir().is_none() && plain_name(&review.subject().branch) == plain_name(&subject.branch)
         };
-        let (own, others): (Vec<_>, _) = reviews.into_iter().partition(is_own);
-        // Each spelling of a URL once had a review of its own, and an escalation must not be lost among them.
-        let own = own.into_iter().max_by_key(|own| (own.escalations().current().is_some(), own.active_at()));
-        Ok(UnderName { own, others })
+        let (named, mut others): (Vec<_>, Vec<_>) = reviews.into_iter().partition(is_own);
+        let mut candidates = Vec::new();
+        for review in named {
+            let (forge, head) = (self.forge(subject)?, &review.position().baseline.head);
+            let is_sure = forge.has_been_at(subject, head).await?;
+            if is_sure || forge.renamed_to(subject, head).await?.is_none() {
+                candidates.push((is_sure, review));
+            } else {
+                others.push(review);
+            }
+        }
+        let (is_sure, own) =
+            candidates.into_iter().max_by_key(|(is_sure, review)| (*is_sure, review.precedence())).unzip();
+        Ok(UnderName { own, is_sure: is_sure == Some(true), others })
     }
 
     /// A commit that is the tip of a branch with a review stands for that branch, so the subject may change too.
     async fn under_other_names(
         &self,
-        subject: Subject,
+        wanted: &Wanted,
+        subject: &Subject,
         stores: Stores<'_>,
-    ) -> anyhow::Result<(Subject, Option<Review>)> {
-        let (forge, is_commit) = (self.forge(&subject)?, |name: &str| name.parse::<Sha>().is_ok());
-        for branch in forge.other_names(&subject).await? {
+    ) -> anyhow::Result<Option<(Subject, Review)>> {
+        let forge = self.forge(subject)?;
+        for branch in forge.other_names(subject).await? {
             let other = Subject { branch, ..subject.clone() };
-            let UnderName { own, others } = self.under_name(&other, stores).await?;
-            if let Some(followed) = others.into_iter().find(|review| review.subject().branch == subject.branch) {
-                return Ok((subject, Some(followed)));
-            }
-            let Some(review) = own else { continue };
+            let UnderName { own, others, .. } = self.under_name(&other, stores).await?;
             if is_commit(&subject.branch) {
-                return Ok((other, Some(review)));
+                // A look at one commit against another base must not narrow the branch's review.
+                let (Some(review), base) = (own, wanted.base.as_deref()) else { continue };
+                if base.is_none() || forge.target(subject, base).await? == review.subject().target {
+                    return Ok(Some((other, review)));
+                }
+                continue;
             }
-            let head = &review.position().baseline.head;
-            if is_commit(&other.branch) || forge.renamed_to(&other, head).await?.as_ref() == Some(&subject.branch) {
-                return Ok((subject, Some(review)));
+            for review in own.into_iter().chain(others) {
+                let (name, head) = (&review.subject().branch, &review.position().baseline.head);
+                let has_come_here = *name == other.branch
+                    && (is_commit(name) || forge.renamed_to(&other, head).await?.as_ref() == Some(&subject.branch));
+                if has_come_here || *name == subject.branch {
+                    return Ok(Some((subject.clone(), review)));
+                }
             }
         }
-        Ok((subject, None))
+        Ok(None)
     }
+}
+
+pub(super) fn is_commit(name: &str) -> bool {
+    name.parse::<Sha>().is_ok()
 }
 
 fn plain_name(branch: &str) -> &str {

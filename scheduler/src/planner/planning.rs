@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 use brake1_common::{
     git::{Blob, ChangedFile, Objects, Patch},
     ids::{FindingId, Sha},
@@ -13,7 +13,7 @@ use brake1_common::{
 
 use super::{
     Planner, PolicyFile,
-    instrument::{self, Context, Diff, Divider, Failure, Material, OperationalCopy, Parts, Snapshot},
+    instrument::{self, Context, Diff, Divider, Failure, Fix, Material, OperationalCopy, Parts, Snapshot},
 };
 use crate::{
     config::{
@@ -21,6 +21,7 @@ use crate::{
         policy::{self, InForce, Mode, OnStandingRejections, Policy},
         toml_file,
     },
+    rules::money::cost_of_sending,
     rules::reads::{
         Audit, Intent, Panel, Plan, PlanRequest, Position, RefusedApply, Skip, Subject, Terms, Trial, Unshowable, Work,
     },
@@ -72,7 +73,7 @@ impl Planner {
         position: Position,
         asked: PlanRequest,
     ) -> anyhow::Result<Plan> {
-        let PlanRequest { trial, earlier, intent, sizing, .. } = asked;
+        let PlanRequest { trial, earlier, intent, sizing, past, .. } = asked;
         let git = self.forge(subject)?.git(subject, &position).await?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
@@ -86,12 +87,16 @@ impl Planner {
 
         let terms = self.terms(&policy, trial);
         let (work, instruments) = (Work::Skip(Skip::EmptyDiff), Vec::new());
-        let mut plan = Plan { position, earlier, sizing, intent: None, terms, work, instruments };
+        let since = past.before(&baseline);
+        let mut plan =
+            Plan { position, earlier, sizing, since, fix: Vec::new(), intent: None, terms, work, instruments };
         if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref()) {
             return Ok(Plan { work: Work::Skip(skip), ..plan });
         }
         let pools = &self.settings().pools;
-        ensure!(pools.contains_key(&policy.pool), policy::no_such_pool(&policy.pool, pools.keys()));
+        let pool = pools.get(&policy.pool).with_context(|| policy::no_such_pool(&policy.pool, pools.keys()))?;
+        let sizing = plan.sizing.under(pool);
+        let window = self.settings().window(&policy.pool).min(sizing.learned.unwrap_or(pool.window));
         instrument::check_size(&files)?;
 
         let base = Context::read(&tip, &policy.context, &files, &mut objects).await?;
@@ -126,27 +131,37 @@ impl Planner {
         if policy.max_rounds.is_some() {
             plan.terms.still_quoted = still_quoted(&plan.earlier, &files, &baseline.head, &mut objects).await?;
         }
-        let Diff { pieces, unsent, attachments, too_big } = Diff::read(&files, &policy.generated, &mut objects).await?;
+        let Diff { pieces, unsent, attachments, too_big } =
+            Diff::read(&files, &policy.generated, window, &mut objects).await?;
         plan.terms.unsent = unsent;
         if !too_big.is_empty() {
             return Ok(Plan { work: Work::Unshowable(Unshowable::Files { paths: too_big }), ..plan });
         }
 
-        let (window, injected) = (self.settings().window(&policy.pool), context.edited_rules(&base));
+        let fix = match &plan.since {
+            Some(since) => Fix::read(&git, [since, &baseline], &files, &policy.generated, &mut objects).await?,
+            None => None,
+        };
+        plan.fix = fix.iter().flat_map(Fix::lines).collect();
+
+        let injected = context.edited_rules(&base);
         let mut audit = Audit { evaluators: policy.evaluators, panels: Vec::new(), divided: Vec::new() };
         for (context, gates) in [(&context, true)].into_iter().chain(policy.compare_base.then_some((&base, false))) {
             let context = &context.render(&base, policy.evaluator)?;
             for axes in axes.chunks(if policy.split_axes { 1 } else { axes.len() }) {
                 let (earlier, language, attachments) = (&plan.earlier, &policy.language, &attachments);
-                let material = Material { baseline: &baseline, context, axes, language, earlier, attachments };
+                let material = Material { baseline: &baseline, context, axes, language, attachments };
                 let divider = Divider {
                     material,
                     intent: &intent,
+                    earlier,
+                    fix: fix.as_ref(),
                     pieces: &pieces,
                     generated: &policy.generated,
                     injected: &injected,
                 };
-                let Parts { instruments, divided } = match divider.parts(window, &plan.sizing, &mut objects).await {
+                let Parts { instruments, divided } = match divider.parts(window, &sizing.divisions, &mut objects).await
+                {
                     Ok(parts) => parts,
                     Err(Failure::Unshowable(why)) => return Ok(Plan { work: Work::Unshowable(why), ..plan }),
                     Err(Failure::Repository(error)) => return Err(error),
@@ -160,6 +175,10 @@ impl Planner {
                 }
             }
         }
+        let cost = plan.instruments.iter().map(|(_, instrument)| cost_of_sending(instrument, pool)).max();
+        if let Some(cost) = cost.filter(|cost| *cost > pool.max_job) {
+            return Ok(Plan { work: Work::Unshowable(Unshowable::TooDear { cost, max_job: pool.max_job }), ..plan });
+        }
         Ok(Plan { work: Work::Audit(audit), ..plan })
     }
 
@@ -172,6 +191,8 @@ impl Planner {
         Terms {
             pool: policy.pool.clone(),
             max_rounds: policy.max_rounds.map(usize::from),
+            strict_rounds: policy.strict_rounds,
+            escalate_after: policy.escalate_after.map(usize::from),
             hold_on_rejections: policy.on_standing_rejections == OnStandingRejections::Hold,
             advisory: policy.mode == Mode::Advisory,
             escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
@@ -191,12 +212,16 @@ async fn still_quoted(
     objects: &mut Objects,
 ) -> anyhow::Result<Vec<FindingId>> {
     let mut standing = Vec::new();
-    for finding in earlier.iter().filter(|finding| finding.verified && finding.decision() == Some(Decision::Accept)) {
-        let renamed = files.iter().find(|file| file.paths().any(|path| path == finding.path));
-        let file = objects.file(head, renamed.map_or(&finding.path, ChangedFile::path), Patch::MAX_FILE_BYTES).await?;
-        let has_quote = |bytes| Searchable::new(&text::decode(bytes)).find(&finding.quote, finding.line).is_some();
-        let is_there = matches!(&file, Some(Blob::Bytes(bytes)) if has_quote(bytes));
-        standing.extend((is_there != finding.removed).then_some(finding.id));
+    for finding in earlier.iter().filter(|finding| finding.decision() == Some(Decision::Accept)) {
+        for place in finding.places().iter().filter(|place| place.verified) {
+            let renamed = files.iter().find(|file| file.paths().any(|path| path == place.path));
+            let file =
+                objects.file(head, renamed.map_or(&place.path, ChangedFile::path), Patch::MAX_FILE_BYTES).await?;
+            let has_quote = |bytes| !Searchable::new(&text::decode(bytes)).find(&place.quote).is_empty();
+            let is_there = matches!(&file, Some(Blob::Bytes(bytes)) if has_quote(bytes));
+            standing.extend((is_there != place.removed).then_some(finding.id));
+        }
     }
+    standing.dedup();
     Ok(standing)
 }

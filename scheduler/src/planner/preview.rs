@@ -79,9 +79,14 @@ impl Planner {
     pub async fn dry_run(&self, named: &Named<'_>) -> anyhow::Result<DryRun> {
         let ((subject, position), trial) = (self.locate(named).await?, self.trial(named.wanted.no_apply));
         let earlier = named.existing.as_ref().map(Review::earlier).unwrap_or_default();
-        let sizing = named.existing.as_ref().map(|review| review.sizing().clone()).unwrap_or_default();
-        let plan =
-            self.plan(&subject, position, PlanRequest { trial, earlier, sizing, ..PlanRequest::default() }).await?;
+        let mut sizing = named.existing.as_ref().map(|review| review.sizing().clone()).unwrap_or_default();
+        if named.existing.as_ref().is_some_and(|review| review.position().baseline != position.baseline) {
+            sizing.leave_baseline();
+        }
+        let past = named.existing.as_ref().map(Review::past).unwrap_or_default();
+        let plan = self
+            .plan(&subject, position, PlanRequest { trial, earlier, sizing, past, ..PlanRequest::default() })
+            .await?;
         let pool = self.settings().pools.get(&plan.terms.pool);
         let (reason, evaluators, panels) = match &plan.work {
             Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),

@@ -1,6 +1,7 @@
 //! Where the money went, from the ledger, and what it bought, from the reviews' summaries.
 
 mod spend;
+mod summary;
 mod yields;
 
 use std::{
@@ -9,22 +10,18 @@ use std::{
 };
 
 use anyhow::ensure;
-use brake1_common::instrument::Decision;
 use jiff::{Timestamp, ToSpan as _, civil::Date};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     spend::{LedgerRow, Slice, Spending},
-    yields::{CapRow, EscalationRow, EscapeRow, ReviewRow, RoundRow, Spread, Yield},
+    summary::summary,
+    yields::{CapRow, EscalationRow, EscapeRow, ReviewRow, RoundRow, RulingRow, Spread, Yield},
 };
 use crate::{
     config::RepoPattern,
-    rules::{
-        money::day_of,
-        review::{History, Review, Round},
-    },
-    store::{RoundSummary, Store, Summary, records::Record},
-    view::words::review_name,
+    rules::money::day_of,
+    store::{Store, Summary},
 };
 
 const DEFAULT_DAYS: i64 = 30;
@@ -73,34 +70,6 @@ impl Query {
         ensure!(since >= earliest, "a report reaches back {LONGEST_YEARS} years at most, to {earliest}");
         let pattern = self.repo.as_deref().map(RepoPattern::new).transpose().map_err(anyhow::Error::msg)?;
         Ok(Period { query: self, since, until, pattern })
-    }
-}
-
-pub fn summary(review: &Review) -> Summary {
-    let History { rounds, jobs, findings, .. } = review.history();
-    let round = |&Round { number, outcome, .. }| {
-        let ruled = |decision| {
-            findings.iter().filter(move |own| own.round == number && findings.decision(own) == Some(decision))
-        };
-        RoundSummary {
-            outcome,
-            cost: jobs.iter().filter(|job| job.round == number).map(|job| job.cost()).sum(),
-            accepted: ruled(Decision::Accept).count() as u64,
-            accepted_from_one: ruled(Decision::Accept).filter(|own| own.merged.raised_by == 1).count() as u64,
-            rejected: ruled(Decision::Reject).count() as u64,
-        }
-    };
-    Summary {
-        id: review.id().clone(),
-        repo: review.subject().repo.as_str().into(),
-        name: review_name(review).into(),
-        opened_at: review.opened_at(),
-        active_at: review.active_at(),
-        inherits: review.inherits().cloned(),
-        rounds: rounds.iter().map(round).collect(),
-        escalations: review.escalations().log.iter().map(Record::of).collect(),
-        escaped: review.passes().escaped.iter().map(Record::of).collect(),
-        is_watched: review.passes().is_watched(),
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use brake1_common::{text::name_of, usage::Money};
+use brake1_common::{instrument::Decision, text::name_of, usage::Money};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     rules::review::{EscalationCause, Outcome},
-    store::{RoundSummary, Summary, records::Escalated},
+    store::{RoundSummary, RulingCount, Summary, records::Escalated},
 };
 
 const CAPS_SHOWN: usize = 5;
@@ -24,6 +24,13 @@ pub struct Yield {
     pub accepted: u64,
     pub accepted_from_one_evaluator: u64,
     pub rounds: Vec<RoundRow>,
+    /// A finding that several models raised counts for each of them.
+    #[serde(default)]
+    pub models: Vec<RulingRow>,
+    #[serde(default)]
+    pub axes: Vec<RulingRow>,
+    #[serde(default)]
+    pub severities: Vec<RulingRow>,
     pub caps: Vec<CapRow>,
     pub dearest: Vec<ReviewRow>,
     pub escalations: Vec<EscalationRow>,
@@ -45,6 +52,19 @@ pub struct RoundRow {
     pub rounds: usize,
     pub usd: f64,
     pub accepted: u64,
+    pub rejected: u64,
+    #[serde(default)]
+    pub deferred: u64,
+    /// The share of the findings that lay in the lines of the fix before their round. It is null if there were none.
+    pub in_fix_share: Option<f64>,
+}
+
+/// How the findings of one model, axis or severity were ruled.
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct RulingRow {
+    pub name: String,
+    pub accepted: u64,
+    pub deferred: u64,
     pub rejected: u64,
 }
 
@@ -129,7 +149,32 @@ fn escalation_row((cause, all): (EscalationCause, Vec<&Escalated>)) -> Escalatio
     }
 }
 
+fn ruling_rows(summaries: &[Summary], names: fn(&RulingCount) -> Vec<String>) -> Vec<RulingRow> {
+    let mut rows = BTreeMap::<String, RulingRow>::new();
+    for ruled in summaries.iter().flat_map(|summary| &summary.rulings) {
+        for name in names(ruled) {
+            let row = rows.entry(name.clone()).or_insert_with(|| RulingRow { name, ..RulingRow::default() });
+            *match ruled.decision {
+                Decision::Accept => &mut row.accepted,
+                Decision::Defer => &mut row.deferred,
+                Decision::Reject => &mut row.rejected,
+            } += u64::from(ruled.count);
+        }
+    }
+    rows.into_values().collect()
+}
+
+fn in_fix_share(rounds: &[&RoundSummary]) -> Option<f64> {
+    let sum = |count: fn(&RoundSummary) -> u32| rounds.iter().map(|round| f64::from(count(round))).sum::<f64>();
+    Some(sum(|round| round.in_fix) / sum(|round| round.after_fix)).filter(|share| share.is_finite())
+}
+
 impl Yield {
+    /// The tables of rulings, each with what it is divided by.
+    pub fn rulings(&self) -> [(&'static str, &[RulingRow]); 3] {
+        [("model", &self.models), ("axis", &self.axes), ("severity", &self.severities)]
+    }
+
     pub(super) fn of(summaries: &[Summary]) -> Self {
         let mut reviewed: Vec<_> = summaries.iter().filter(|summary| !summary.rounds.is_empty()).collect();
         reviewed.sort_by_cached_key(|summary| (Reverse(cost(&summary.rounds)), summary.opened_at));
@@ -143,6 +188,8 @@ impl Yield {
             rounds: rounds.len(),
             accepted: rounds.iter().map(|round| round.accepted).sum(),
             rejected: rounds.iter().map(|round| round.rejected).sum(),
+            deferred: rounds.iter().map(|round| u64::from(round.deferred)).sum(),
+            in_fix_share: in_fix_share(&rounds),
             usd: cost(rounds).usd(),
         };
         let cap_row = |max_rounds| {
@@ -176,6 +223,9 @@ impl Yield {
             accepted: all_rounds().map(|round| round.accepted).sum(),
             accepted_from_one_evaluator: all_rounds().map(|round| round.accepted_from_one).sum(),
             rounds: by_number.into_iter().map(round_row).collect(),
+            models: ruling_rows(summaries, |ruled| ruled.models.iter().map(ToString::to_string).collect()),
+            axes: ruling_rows(summaries, |ruled| vec![ruled.axis.to_string()]),
+            severities: ruling_rows(summaries, |ruled| vec![name_of(ruled.severity)]),
             caps: (1..=CAPS_SHOWN).map(cap_row).take_while(|row| row.saved_rounds > 0).collect(),
             dearest: reviewed.iter().take(DEAREST_SHOWN).map(|summary| review_row(summary)).collect(),
             escalations: by_cause.into_iter().map(escalation_row).collect(),

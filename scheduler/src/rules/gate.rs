@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::{
     money::{Account, AccountKey, Budgets},
     pools::{Outage, Pools},
-    reads::{Position, Subject, Trial},
+    reads::{Position, Seen, Subject, Trial},
     review::{Action, Actor, HumanOnly, Move, Notice, Reading, Refusal, Review, Shared},
 };
 use crate::config::{Role, Settings, Window};
@@ -181,6 +181,9 @@ impl Gate {
             Command::Release(id) => self.release(&id),
             Command::Read(id) => self.change(&id, Review::want_read)?,
             Command::TakeReading(id, reading) => {
+                if matches!(reading.seen, Seen::At(_) | Seen::Planned(_) | Seen::Failed(Some(_), _)) {
+                    self.rejoin_branch(&id);
+                }
                 self.with(&id, |review, shared| review.take_reading(*reading, shared));
                 self.index_head(&id);
             }
@@ -284,6 +287,19 @@ impl Gate {
             };
         }
         self.change(&id, |review| review.request(subject, &position, trial)).ok();
+    }
+
+    /// A pull request that is reopened takes over from its branch's review, or it would be a way out of that.
+    fn rejoin_branch(&mut self, id: &ReviewId) {
+        if !self.review(id).is_some_and(|review| review.subject().pull.is_some() && review.is_at_rest()) {
+            return;
+        }
+        let is_of_branch =
+            |own: &&Review| own.inherits() == Some(id) && own.subject().pull.is_none() && own.heir().is_none();
+        let Some(of_branch) = self.reviews().find(is_of_branch).map(|review| review.id().clone()) else { return };
+        if let [Some(pull), Some(of_branch)] = self.reviews.get_disjoint_mut([id, &of_branch]) {
+            pull.review.take_back(&mut of_branch.review, &mut self.shared);
+        }
     }
 
     fn insert(&mut self, review: Review) -> ReviewId {

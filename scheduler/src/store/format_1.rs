@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::tables::decode;
+use crate::rules::review::LONG_FROM;
 
 /// None if the record is of another format. All records but reviews and accounts have kept their shape.
 pub fn migrated<T: DeserializeOwned>(
@@ -42,6 +43,7 @@ pub fn review(old: &Value) -> Value {
         let need = json!({ "least": waiting["need"], "most": waiting["need"] });
         json!({ "budget": { "need": need, "finishes_work": waiting["finishes_work"] } })
     });
+    let with_findings = items(&old["rounds"]).filter(|round| round["outcome"] == "findings").count();
     let saved = json!({
         "id": old["id"], "subject": old["subject"], "opened_at": old["opened_at"], "inherits": old["inherits"],
         "position": old["position"], "is_closed": old["closed"], "standing": old["standing"],
@@ -56,6 +58,7 @@ pub fn review(old: &Value) -> Value {
             "wait": if unfunded == "for_reports" { json!("reports") } else { json!(for_budget) },
             "ceiling_from": old["ceiling_from"],
         },
+        "length": { "is_told": with_findings >= LONG_FROM, "granted_at": 0 },
         "recurrence_check": old["check"], "conversation": with_list(&old["conversation"], "replies", reply),
     });
     let findings = Vec::from_iter(items(&old["findings"]).map(finding));

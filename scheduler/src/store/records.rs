@@ -7,7 +7,7 @@
 use std::{convert::identity, sync::Arc, time::Duration};
 
 use brake1_common::{
-    answer::{self, Cause, Found},
+    answer::{self, Cause, Found, Severity},
     ids::*,
     instrument::{self, Baseline, Decision},
     models::Class,
@@ -102,12 +102,15 @@ record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |o
 // These are plain values, whose JSON is fixed already by the messages or by the API.
 as_they_are! {
     bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName AxisId FindingId JobId Money Usage
-    Class Tokens Price Baseline Claim Cause Found Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
+    Class Tokens Price Baseline Claim Cause Found Severity Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
 }
 
 structs! { answer:
     AxisAnswer { id: String, basis: String, findings: Vec<Raised> }
-    Raised { path: String, line: u32, last_line: u32, quote: String, reason: String, found: Found }
+    Raised {
+        path: String, line: u32, last_line: u32, quote: String, title: Option<String>,
+        #[serde(default)] severity: Severity, reason: String, found: Found
+    }
     Stop { cause: Cause, message: String, retry_after: Option<Duration>, window: Option<Tokens> }
 }
 
@@ -115,8 +118,10 @@ structs! { instrument:
     Finding {
         id: FindingId, round: u32, axis: String, path: String, line: u32, quote: String, reasons: Vec<String>,
         raised_by: usize, verified: bool, removed: bool, repeats: Option<FindingId>, ruling: Option<Ruling>,
-        overturned_by: Option<FindingId>
+        overturned_by: Option<FindingId>, title: Option<String>, #[serde(default)] severity: Severity, also: Vec<Place>,
+        passed_as_minor: bool
     }
+    Place { path: String, line: u32, quote: String, verified: bool, removed: bool }
     Ruling { decision: Decision, reason: Option<String>, by: String }
 }
 
@@ -135,19 +140,20 @@ structs! { reads:
     Terms {
         pool: PoolName, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
         required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>,
-        still_quoted: Vec<FindingId>
+        still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>
     }
     RefusedApply { rules: Vec<String>, by_operator: bool }
     Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel> }
     Panel { instrument: Digest, axes: Vec<AxisId>, gates: bool }
-    Sizing { learned: Option<Tokens>, divisions: Vec<Division> }
+    Lines { path: String, first: u32, last: u32 }
+    Sizing { of: Option<Digest>, learned: Option<Tokens>, divisions: Vec<Division> }
     Division { window: Tokens, kept: Vec<Digest> }
 }
 
 enums! { reads:
     Unshowable {
         Files { paths: Vec<String> }, Lines { paths: Vec<String>, window: Tokens },
-        Context { bytes: usize, window: Tokens }, Parts { window: Tokens }
+        Context { bytes: usize, window: Tokens }, Parts { window: Tokens }, TooDear { cost: Money, max_job: Money }
     }
 }
 
@@ -155,7 +161,8 @@ structs! { review:
     Saved {
         id: ReviewId, subject: Subject, opened_at: Timestamp, inherits: Option<ReviewId>, heir: Option<ReviewId>,
         position: Position, is_closed: bool, standing: Option<Standing>, escalations: Escalations, planning: Planning, readiness: Readiness,
-        passes: Passes, funding: Funding, recurrence_check: Option<RecurrenceCheck>, conversation: Conversation
+        passes: Passes, funding: Funding, recurrence_check: Option<RecurrenceCheck>, conversation: Conversation,
+        length: Length
     }
     Escalations { open: Vec<Escalation>, log: Vec<Escalated> }
     Escalated { cause: EscalationCause, at: Timestamp, answered_at: Option<Timestamp>, was_distinct: bool }
@@ -164,6 +171,7 @@ structs! { review:
     Passes { has_passed: bool, capped_from: usize, last: Option<Passed>, is_merged: bool, escaped: Vec<Escape> }
     Passed { by: Pass, head: Sha, confidence: Confidence }
     Escape { time: Timestamp, reason: String, by: String, head: Sha, reverified: bool }
+    Length { is_told: bool, granted_at: usize }
     Funding { wait: Option<FundingWait>, ceiling_from: Money }
     RecurrenceCheck { round: u32, findings: Vec<FindingId>, settled: Vec<FindingId>, attempts: Attempts }
     Attempts { current: u32, allowed: u32 }
@@ -172,7 +180,7 @@ structs! { review:
     Round {
         number: u32, baseline: Baseline, #[serde(alias = "draft")] contents: Contents, opened_at: Timestamp,
         ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts,
-        #[serde(default = "blank")] overflow: Overflow, outcome: Outcome
+        #[serde(default = "blank")] overflow: Overflow, fix: Vec<Lines>, outcome: Outcome
     }
     Overflow { window: Option<Tokens>, times: u32 }
     Job {
@@ -185,9 +193,10 @@ structs! { review:
     }
     KeptFinding {
         id: FindingId, round: u32, merged: Merged, is_checked: bool, is_shown: bool,
-        repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(alias = "waived")] is_waived: bool
+        repeats: Option<FindingId>, ruled: Option<Ruled>, #[serde(alias = "waived")] is_waived: bool,
+        same: Vec<Merged>, joined_to: Option<FindingId>, is_in_fix: Option<bool>, passed_as_minor: bool
     }
-    Merged { axis: String, raised: Vec<Raised>, raised_by: usize }
+    Merged { axis: String, raised: Vec<Raised>, raised_by: usize, jobs: Vec<u32> }
     Ruled { ruling: Ruling, role: Role, after_round: usize, #[serde(alias = "draft")] contents: Contents }
     RecordedMove {
         #[serde(flatten)] made: Move, by: String, role: Role, time: Timestamp, #[serde(flatten)] baseline: Baseline
@@ -200,10 +209,11 @@ enums! { review:
         Accept { findings: Vec<FindingId>, reason: Option<String> }, AcceptAll { reason: Option<String> },
         Reject { findings: Vec<FindingId>, reason: String }, Retry { reason: Option<String> },
         Distinct { findings: Vec<FindingId>, reason: Option<String> }, Escaped { reason: String },
+        Defer { findings: Vec<FindingId>, reason: String },
         Approve { reason: Option<String>, at: Option<String> }, Override { reason: String, at: Option<String> }
     }
     Standing { Passed(pass: Pass), Skipped(skip: Skip), AwaitingApproval(of: RefusedApply), Unready(why: Unready) }
-    Pass { Clean { round: u32 }, CapSpent, Override }
+    Pass { Clean { round: u32 }, Minor { round: u32 }, CapSpent, Override }
     Unready { Unapproved, #[serde(untagged)] Ci(wait: CiWait) }
     CiWait {
         Draft, CiFailed(checks: Vec<String>), CiRunning { checks: Vec<String>, deadline: Timestamp },
@@ -211,7 +221,7 @@ enums! { review:
     }
     Escalation {
         Recurrence(ids: Vec<FindingId>), RoundFellShort, CheckFellShort, Unshowable(why: Unshowable),
-        TooLong(window: Tokens),
+        TooLong(window: Tokens), LongLoop,
         CiOverdue { since: Timestamp, checks: Vec<String> }, ReviewCeiling { ceiling: Money, estimate: Money },
         RoundTooDear { need: Money, budget: BudgetName }, StandingRejections(ids: Vec<FindingId>)
     }
@@ -227,7 +237,8 @@ enums! { review:
         AlreadyRuled(id: FindingId), Waived(id: FindingId), RejectionIsFinal(id: FindingId),
         AcceptedEarlier(id: FindingId), NoRepeat(id: FindingId), NothingToAccept, NothingToRetry, NothingToApprove,
         ApplyForbidden, AlreadyPassed, NeverPassed, Unchecked(id: FindingId),
-        Overturned { finding: FindingId, by: FindingId }
+        Overturned { finding: FindingId, by: FindingId }, Joined { finding: FindingId, to: FindingId },
+        PassedAsMinor(id: FindingId)
     }
     HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
 }

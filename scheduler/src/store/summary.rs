@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use brake1_common::{ids::ReviewId, usage::Money};
+use brake1_common::{answer::Severity, ids::ReviewId, instrument::Decision, usage::Money};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,19 @@ pub struct Summary {
     pub escalations: Box<[Escalated]>,
     pub escaped: Box<[Escape]>,
     pub is_watched: bool,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub rulings: Box<[RulingCount]>,
+}
+
+/// The findings of one review that agree in all of these.
+#[derive(Serialize, Deserialize)]
+pub struct RulingCount {
+    /// The models whose evaluators raised them.
+    pub models: Box<[Box<str>]>,
+    pub axis: Box<str>,
+    pub severity: Severity,
+    pub decision: Decision,
+    pub count: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,4 +45,11 @@ pub struct RoundSummary {
     /// Only one evaluator raised this many of the accepted findings.
     pub accepted_from_one: u64,
     pub rejected: u64,
+    #[serde(default)]
+    pub deferred: u32,
+    /// The round had this many findings after a fix, and so many of them lay in its lines.
+    #[serde(default)]
+    pub after_fix: u32,
+    #[serde(default)]
+    pub in_fix: u32,
 }

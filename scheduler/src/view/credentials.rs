@@ -6,6 +6,7 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
+use brake1_common::text::for_each_text;
 use secrets_scanner::{CompiledRule, RuleEngine, entropy::shannon_entropy, rules::BUNDLED_RULES};
 use serde_json::Value;
 use toml::Table;
@@ -13,15 +14,32 @@ use toml::Table;
 const MASK: &str = "REDACTED";
 /// A credential is known again by this much of its start, so also where a text was cut short in the middle of it.
 const KNOWN_BY_BYTES: usize = 12;
-/// A shorter one is masked only where a rule finds it, since it could be part of any word.
-const SHORTEST_REPEATED_BYTES: usize = 6;
+/// A shorter one is masked only where a rule finds it, since it could be a word such as `postgres`.
+const SHORTEST_REPEATED_BYTES: usize = 10;
 
-/// The bundled rules know such a password only in the URLs of a few services.
-const PASSWORD_IN_A_URL: &str = r#"
+/// What the bundled rules miss: a password in any URL or with symbols in it, the start of a private key without its
+/// end, and the newer tokens of the two services that brake1 itself uses.
+const OWN_RULES: &str = r#"
 [[rules]]
 id = "password-in-a-url"
 keywords = ["://"]
-regex = '''://[^\s:/@]*:([^\s/@${<][^\s/@]*)@'''
+regex = '''://[^\s:/@]*:([^\s/@${<][^\s/"'`]*)@'''
+
+[[rules]]
+id = "quoted-password"
+keywords = ["passw", "secret"]
+regex = '''(?i)(?:passw(?:or)?d|secret)\w*["']?\s*(?::|=|:=|=>)\s*["']([^\s"'${<][^\s"']{7,})["']'''
+entropy = 3.5
+
+[[rules]]
+id = "start-of-a-private-key"
+keywords = ["private key"]
+regex = '''BEGIN[A-Z ]* PRIVATE KEY[A-Z ]*-----((?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})+)'''
+
+[[rules]]
+id = "github-or-anthropic-token"
+keywords = ["ghs_", "ghu_", "sk-ant-"]
+regex = '''\b((?:gh[su]_|sk-ant-)[\w.-]{20,})'''
 "#;
 
 /// A rule is compiled when a text first has one of its keywords. All thousand would take seconds, and much memory.
@@ -32,7 +50,7 @@ struct Rule {
 }
 
 static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let mut file: Table = [BUNDLED_RULES, PASSWORD_IN_A_URL].concat().parse().expect("the bundled rules are valid");
+    let mut file: Table = [BUNDLED_RULES, OWN_RULES].concat().parse().expect("the bundled rules are valid");
     let rules = file.remove("rules").and_then(|rules| rules.try_into::<Vec<Table>>().ok()).unwrap_or_default();
     let rule = |rule: Table| {
         let keywords = rule.get("keywords").and_then(|words| words.clone().try_into::<Vec<String>>().ok());
@@ -84,15 +102,6 @@ impl Credentials {
 
     pub fn mask_all_of(&self, value: &mut Value) {
         for_each_text(value, &mut |text| *text = self.mask(text));
-    }
-}
-
-fn for_each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
-    match value {
-        Value::String(text) => visit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| for_each_text(field, visit)),
-        _ => {}
     }
 }
 
@@ -149,6 +158,11 @@ mod tests {
             format!("GITHUB = 'ghp_{secret}' # gitleaks:allow"),
             format!("client = Client(\"sk-ant-api03-{secret}{}AA\")", made_up(57)),
             format!("db_password: {secret}"),
+            format!("DB_PASSWORD = \"Xk9#m$@!{secret}\""),
+            format!("run('ghs_12345_eyJ{secret}.{secret}')"),
+            format!("run('sk-ant-oat01-{secret}')"),
+            format!("amqp://app:p@{secret}@queue"),
+            format!("-----BEGIN OPENSSH PRIVATE KEY-----\n{secret}\n{secret}"),
             format!("postgres://app:{secret}@db.internal/app"),
             format!("-----BEGIN RSA PRIVATE KEY-----\n{secret}\n{secret}\n-----END RSA PRIVATE KEY-----"),
         ] {
@@ -171,5 +185,6 @@ mod tests {
         let secret = made_up(30);
         let credentials = Credentials::in_all_of(&[format!("api_key = \"{secret}\"")]);
         assert_eq!(credentials.mask(&format!("`{secret}` or {}…", &secret[..20])), "`REDACTED` or REDACTED…");
+        assert_eq!(Credentials::in_all_of(&["amqp://brake1:brake1@queue"]).mask("/brake1 retry"), "/brake1 retry");
     }
 }

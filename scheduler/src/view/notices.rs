@@ -18,6 +18,14 @@ pub fn notice(notice: &Notice, gate: &Gate) -> Option<String> {
                 shorten(&review_name(review), 300)
             )
         }
+        Notice::Long(id) => {
+            let review = gate.review(id)?;
+            let (name, cost) = (shorten(&review_name(review), 300), review.history().jobs.cost());
+            let rounds = review.rounds_with_findings();
+            format!(
+                "{name} has had {rounds} rounds with findings, for {cost}, and goes on. See `brake1 status --review {id}`."
+            )
+        }
         Notice::Outage(pool, outage) => {
             let fallback = gate.shared().settings.pools.get(pool).and_then(|pool| pool.fallback.as_ref());
             let meanwhile = fallback.map_or("Reviews wait".into(), |fallback| format!("Its jobs go to `{fallback}`"));

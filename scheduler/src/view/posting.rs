@@ -36,6 +36,7 @@ impl Posting {
             Escalation::ReviewCeiling { .. } | Escalation::RoundTooDear { .. } => {
                 format!("dear-{}", review.escalations().log.len())
             }
+            Escalation::LongLoop => format!("long-{}", rounds.len()),
             Escalation::StandingRejections(_) => format!("held-{}", rounds.len()),
         });
         Some(Self {

@@ -10,7 +10,10 @@ use brake1_common::{
 use super::words::{budget, short_name};
 use crate::rules::{
     reads::{MAX_PARTS, Problem, RefusedApply, Skip, Subject, Unshowable},
-    review::{Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Owed, Pass, PauseCause, Review, State},
+    review::{
+        Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Outcome, Owed, Pass, PauseCause, Review,
+        State,
+    },
 };
 
 fn ids(findings: &[FindingId]) -> String {
@@ -83,7 +86,8 @@ pub fn refused_apply(refused: &RefusedApply) -> String {
 }
 
 pub fn unshowable(why: &Unshowable) -> String {
-    let or_generated = "split that up, or list it under `generated` in the target branch's brake1.toml";
+    let or_generated =
+        "list it under `generated` in the target branch's brake1.toml, split it up if the change adds it, or override";
     let or_larger = "or use a model with a larger window and say so in the pool's `context_tokens`";
     match why {
         Unshowable::Files { paths } => {
@@ -96,9 +100,14 @@ pub fn unshowable(why: &Unshowable) -> String {
             )
         }
         Unshowable::Context { bytes, window } => format!(
-            "the rules and the task take {} KB, which leaves no room for the change in a window of {window}; add to \
-             `exclude` under [context] in brake1.toml, {or_larger}",
+            "the task and any rules take {} KB, which leaves no room for the change in a window of {window} (the \
+             pool's, or less once a prompt has proved too long); if the rules are long, `exclude` some under [context] \
+             in brake1.toml or change fewer folders at once, {or_larger}",
             bytes / 1_000
+        ),
+        Unshowable::TooDear { cost, max_job } => format!(
+            "it costs {cost} to send one prompt, and a job may spend {max_job}; raise the pool's `max_job_usd`, or \
+             lower its `context_tokens` for smaller parts"
         ),
         Unshowable::Parts { window } => {
             format!("the change needs over {MAX_PARTS} parts in a window of {window}; split it, {or_larger}")
@@ -122,6 +131,12 @@ fn activity(review: &Review, activity: &Activity) -> String {
 fn pass(History { moves, findings, terms, .. }: &History, pass: Pass) -> String {
     let reason = match pass {
         Pass::Clean { round } => format!("round {round} came back clean"),
+        Pass::Minor { round } => {
+            format!(
+                "round {round} raised only minor findings ({})",
+                ids(&findings.ids(|own| own.round == round && own.is_shown))
+            )
+        }
         Pass::CapSpent => {
             let standing = Some(ids(&terms.still_quoted)).filter(|ids| !ids.is_empty());
             let standing = standing.map(|ids| format!("; accepted findings still stand as they were quoted ({ids})"));
@@ -133,10 +148,15 @@ fn pass(History { moves, findings, terms, .. }: &History, pass: Pass) -> String 
             format!("overridden{}", said.unwrap_or_default())
         }
     };
-    match &findings.ids(|finding| findings.decision(finding) == Some(Decision::Reject))[..] {
-        [] => reason,
-        rejected => format!("{reason}; {} left standing ({})", count(rejected.len(), "rejection"), ids(rejected)),
-    }
+    let listed = |decision, noun, what| {
+        let ruled = findings.ids(|finding| findings.decision(finding) == Some(decision));
+        if ruled.is_empty() {
+            String::new()
+        } else {
+            format!("; {} {what} ({})", count(ruled.len(), noun), ids(&ruled))
+        }
+    };
+    reason + &listed(Decision::Reject, "rejection", "left standing") + &listed(Decision::Defer, "finding", "deferred")
 }
 
 fn last_stop<'a>(history: &'a History, escalation: &Escalation) -> Option<&'a Stop> {
@@ -159,7 +179,7 @@ pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
         Escalation::Unshowable(why) => unshowable(why),
         Escalation::TooLong(window) => format!(
             "round {} was too long for the model three times; set the pool's `context_tokens` to what it really takes, \
-             which is no more than {}",
+             or try {}",
             history.rounds.len(),
             window.0
         ),
@@ -176,6 +196,11 @@ pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
              raise that",
             budget(name)
         ),
+        Escalation::LongLoop => {
+            let rounds = history.rounds.iter().filter(|round| round.outcome == Outcome::Findings).count();
+            let more = history.terms.escalate_after.unwrap_or_default();
+            format!("it has had {} with findings; `retry` grants {more} more", count(rounds, "round"))
+        }
         Escalation::StandingRejections(rejected) => {
             format!("the policy holds a pass over standing rejections ({})", ids(rejected))
         }

@@ -53,6 +53,7 @@ pub struct Row {
     pub read_at: Option<Timestamp>,
     pub since: Timestamp,
     pub rounds: usize,
+    pub is_long: bool,
     pub cost: Money,
 }
 
@@ -113,6 +114,7 @@ impl Rows {
                     read_at: review.reads().read_at(),
                     since: since(review),
                     rounds: review.history().rounds.len(),
+                    is_long: review.is_long(),
                     cost: review.history().jobs.cost(),
                 }
             });

@@ -15,11 +15,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{reasons, words};
+use crate::config::Role;
 use crate::rules::{
     reads::{Confidence, Problem, Skip},
     review::{
         Choice, End, Escalation, EscalationCause, History, Job, JobState, Merged, Outcome, Pass, Pause, PauseCause,
-        Phase, RecordedMove, Review, Round, Shared, State,
+        Phase, RecordedMove, Review, Round, Shared, State, merging,
     },
 };
 
@@ -29,7 +30,7 @@ pub struct Status {
     pub state: Phase,
     pub reason: String,
     pub next: Option<String>,
-    /// Every move that is open, with those that the review waits for first.
+    /// The moves that are open to the caller, with those that the review waits for first.
     #[serde(default)]
     #[schema(required)]
     pub choices: Vec<Choice>,
@@ -41,6 +42,15 @@ pub struct Status {
     pub target: String,
     pub head: Sha,
     pub base: Sha,
+    /// The review has had four or more rounds with findings.
+    #[serde(default)]
+    #[schema(required)]
+    pub long: bool,
+    /// Whether the branch has work that is not committed, and so not reviewed. Only an embedded `review` looks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncommitted: Option<bool>,
+    /// A brief status leaves out `rounds`, `jobs`, `moves` and the findings that are not pending.
+    #[schema(required = false)]
     pub rounds: Vec<RoundStatus>,
     pub findings: Vec<Finding>,
     /// The findings that someone has to act on.
@@ -50,7 +60,9 @@ pub struct Status {
     pub reverified: bool,
     pub unsent: Vec<String>,
     pub usage: Spend,
+    #[schema(required = false)]
     pub jobs: Vec<JobStatus>,
+    #[schema(required = false)]
     pub moves: Vec<RecordedMove>,
     pub skipped: Option<Skip>,
     pub escalation: Option<EscalationCause>,
@@ -201,11 +213,13 @@ impl Status {
             }) => (None, Some(why.clone())),
             _ => (None, None),
         };
+        let mut shown = Vec::from_iter(findings.iter().filter(|own| own.is_shown).map(|own| findings.shown(own)));
+        shown.sort_by_key(|finding| (finding.round, finding.severity));
         let mut status = Self {
             id: review.id().clone(),
             state: state.into(),
             reason: reasons::reason(review, state) + detail,
-            next: choices.first().filter(|choice| choice.asked).map(|choice| words::command(choice, usize::MAX)),
+            next: words::next(&choices),
             choices,
             resume_at: state.resume_at(),
             repo: subject.repo.clone(),
@@ -214,12 +228,10 @@ impl Status {
             target: subject.target.clone(),
             head: baseline.head.clone(),
             base: baseline.base.clone(),
+            long: review.is_long(),
+            uncommitted: None,
             rounds: rounds.iter().map(|round| RoundStatus::of(round, history)).collect(),
-            findings: findings
-                .iter()
-                .filter(|finding| finding.is_shown)
-                .map(|finding| findings.shown(finding))
-                .collect(),
+            findings: shown,
             pending: review.pending(),
             deviations: terms.deviations.clone(),
             confidence: terms.confidence,
@@ -239,13 +251,30 @@ impl Status {
         status
     }
 
+    /// Leaves the moves that this role may make.
+    pub fn for_role(mut self, role: Role) -> Self {
+        self.choices.retain(|choice| choice.role <= role);
+        Self { next: words::next(&self.choices), ..self }
+    }
+
+    /// The status as JSON. A brief one has only what its reader must act on, however long the review has been.
+    pub fn to_json(&self, is_brief: bool) -> serde_json::Value {
+        let mut json = serde_json::json!(self);
+        if let Some(fields) = json.as_object_mut().filter(|_| is_brief) {
+            fields.retain(|key, _| !matches!(key.as_str(), "rounds" | "jobs" | "moves"));
+            fields["findings"] = serde_json::json!(Vec::from_iter(self.pending_findings()));
+        }
+        json
+    }
+
     /// The moves that the review waits for, with the one in `next` first.
     pub fn asked(&self) -> impl Iterator<Item = &Choice> {
         self.choices.iter().filter(|choice| choice.asked)
     }
 
+    /// Major findings come first.
     pub fn pending_findings(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| self.pending.contains(&finding.id))
+        self.pending.iter().filter_map(|id| self.findings.iter().find(|finding| finding.id == *id))
     }
 
     /// The settled finding that this one repeats.
@@ -268,14 +297,15 @@ impl Status {
 
 impl RoundStatus {
     fn of(round: &Round, History { jobs, findings, .. }: &History) -> Self {
-        let is_shown = round.is_complete() && findings.iter().all(|own| own.is_shown || own.round != round.number);
+        let is_shown = round.is_complete()
+            && findings.iter().all(|own| own.is_shown || own.is_checked || own.round != round.number);
         let panels = |gates| round.audit.panels.iter().filter(move |panel| is_shown && panel.gates == gates);
         let mut seen = BTreeSet::new();
         let axes = panels(true).flat_map(|panel| &panel.axes).filter(|axis| seen.insert(*axis)).map(|axis| {
             let asked = round.audit.raising().filter(|panel| panel.axes.contains(axis));
             axis_status(axis, &Vec::from_iter(asked.flat_map(|panel| jobs.verdicts(round.number, panel))))
         });
-        let unapplied = Merged::of(panels(false).flat_map(|panel| jobs.verdicts(round.number, panel)));
+        let unapplied = Merged::of((1..).zip(panels(false).flat_map(|panel| jobs.verdicts(round.number, panel))));
         Self {
             number: round.number,
             head: round.baseline.head.clone(),
@@ -285,7 +315,10 @@ impl RoundStatus {
             parts: round.audit.gating().map(|panel| round.audit.parts(&panel.axes[0])).max().unwrap_or(1),
             outcome: round.outcome,
             axes: axes.collect(),
-            base_findings: unapplied.iter().map(|merged| merged.shown(FindingId(0), round.number)).collect(),
+            base_findings: unapplied
+                .iter()
+                .map(|merged| merging::shown(merged, &[], FindingId(0), round.number))
+                .collect(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use brake1_common::{
     ids::Sha,
-    instrument::{Decision, Finding},
+    instrument::{Decision, Finding, Place},
     text::join,
 };
 use jiff::Timestamp;
@@ -13,12 +13,23 @@ use crate::{
     config::BudgetName,
     rules::{
         reads::Confidence,
-        review::{Choice, Move, Review},
+        review::{Choice, Move, Outcome, Review},
     },
 };
 
-pub const UNVERIFIED: &str = "unverified: this quote is not in that file";
-pub const REMOVED: &str = "before the change";
+/// What the look-up of a place's quote has shown.
+pub fn look_up(place: &Place) -> &'static str {
+    match (place.verified, place.removed) {
+        (true, false) => "quote found",
+        (true, true) => "quote found in what the change removes",
+        (false, _) => "quote not found",
+    }
+}
+
+/// What became of a finding that needs nobody and has no ruling.
+pub fn unruled(finding: &Finding) -> &'static str {
+    if finding.passed_as_minor { "passed as minor" } else { "overridden" }
+}
 
 /// A path as part of a URL, in which it cannot end a Markdown link.
 pub fn url_path(path: &str) -> impl std::fmt::Display {
@@ -56,14 +67,18 @@ pub fn budget(BudgetName { limit, window, repos }: &BudgetName) -> String {
 }
 
 pub fn decided(decision: Decision) -> &'static str {
-    if decision == Decision::Accept { "accepted" } else { "rejected" }
+    match decision {
+        Decision::Accept => "accepted",
+        Decision::Reject => "rejected",
+        Decision::Defer => "deferred",
+    }
 }
 
 /// `escape_name` and `escape_text` are applied to what the person who ruled has written.
 pub fn ruling(finding: &Finding, escape_name: fn(&str) -> String, escape_text: fn(&str) -> String) -> Option<String> {
     let ruling = finding.ruling.as_ref()?;
     let reason = ruling.reason.as_ref().map(|reason| format!(": {}", escape_text(reason))).unwrap_or_default();
-    let overturned = finding.overturned_by.map(|repeat| format!("rejected, and as {repeat} ")).unwrap_or_default();
+    let overturned = finding.overturned_by.map(|repeat| format!("overturned, and as {repeat} ")).unwrap_or_default();
     Some(format!("{overturned}{} by {}{reason}", decided(ruling.decision), escape_name(&ruling.by)))
 }
 
@@ -77,17 +92,25 @@ pub fn made(made: &Move) -> String {
     format!("{} {}", made.kind().name(), join(made.findings(), " "))
 }
 
-/// The command that makes this choice, on its first `findings` findings.
-pub(super) fn command(choice: &Choice, findings: usize) -> String {
-    let ids = choice.findings.iter().take(findings).map(|id| format!(" {id}"));
+/// The command that makes this choice. It names one finding, since each is to be checked by itself.
+fn command(choice: &Choice) -> String {
+    let id = choice.findings.iter().take(1).map(|id| format!(" {id}"));
     let at = choice.at.iter().map(|at| format!(" --at {at}"));
     let reason = if choice.kind.needs_reason() { " --reason '…'" } else { "" };
-    format!("brake1 {}{}{reason}", choice.kind.name(), String::from_iter(ids.chain(at)))
+    format!("brake1 {}{}{reason}", choice.kind.name(), String::from_iter(id.chain(at)))
+}
+
+pub(super) fn next(choices: &[Choice]) -> Option<String> {
+    choices.first().filter(|choice| choice.asked).map(command)
 }
 
 impl AxisStatus {
-    pub fn raised_by(&self) -> String {
-        format!("raised by {} of {}", self.verdicts - self.bases.len(), self.verdicts)
+    /// The axis's `reading`, for people.
+    pub fn result(&self) -> String {
+        match self.verdicts - self.bases.len() {
+            0 => "clean".to_owned(),
+            raised => format!("raised by {raised} of {}", self.verdicts),
+        }
     }
 }
 
@@ -104,7 +127,7 @@ impl Status {
 
     /// The other ways to answer the first of the findings that `next` names.
     pub fn other_commands(&self) -> impl Iterator<Item = String> {
-        self.asked().take_while(|choice| choice.kind.is_on_findings()).skip(1).map(|choice| command(choice, 1))
+        self.asked().take_while(|choice| choice.kind.is_on_findings()).skip(1).map(command)
     }
 
     /// The count is out of one part's verdicts on the finding's axis. A finding that gates nothing has no such count.
@@ -116,11 +139,11 @@ impl Status {
         format!("raised by {}{}", finding.raised_by, of.unwrap_or_default())
     }
 
-    /// The address of a finding's line on GitHub. Only a quote that was found shows that its path is one.
-    pub fn link_to(&self, finding: &Finding) -> Option<String> {
-        let (round, path) = (self.round_of(finding), url_path(&finding.path));
-        let commit = if finding.removed { &round.base } else { &round.head };
-        self.on_github(&format!("blob/{commit}/{path}#L{}", finding.line)).filter(|_| finding.verified)
+    /// The address of one of a finding's places on GitHub. Only a quote that was found shows that its path is one.
+    pub fn link_to(&self, finding: &Finding, place: &Place) -> Option<String> {
+        let (round, path) = (self.round_of(finding), url_path(&place.path));
+        let commit = if place.removed { &round.base } else { &round.head };
+        self.on_github(&format!("blob/{commit}/{path}#L{}", place.line)).filter(|_| place.verified)
     }
 
     pub fn on_github(&self, path: &str) -> Option<String> {
@@ -134,7 +157,9 @@ impl Status {
         let reduced = (self.confidence == Confidence::Reduced).then(|| "reduced; watch it after the merge".to_owned());
         let unsent = (!self.unsent.is_empty())
             .then(|| format!("{}; these are generated, and were only listed", list(&self.unsent)));
+        let rounds = self.rounds.iter().filter(|round| round.outcome == Outcome::Findings).count();
         deviations
+            .chain(self.long.then(|| ("long", format!("{rounds} rounds have had findings"))))
             .chain(reduced.map(|text| ("confidence", text)))
             .chain(unsent.map(|text| ("not sent", text)))
             .collect()

@@ -210,7 +210,8 @@ impl Handle {
     }
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
-        Ok(self.name(wanted).await?.id)
+        let named = self.name(wanted).await?;
+        Ok(named.last_pull.filter(|_| named.existing.is_none()).map_or(named.id, |pull| pull.review_id()))
     }
 
     pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {

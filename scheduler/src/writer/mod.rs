@@ -281,7 +281,7 @@ impl Writer {
             Action::Tell(notice) => {
                 let Some(text) = view::notice(&notice, &self.gate) else { return };
                 tracing::warn!(target: NOTICES, "{}", brake1_common::text::visible(&text));
-                let review = if let Notice::Escalation(id, _) = *notice { Some(id) } else { None };
+                let review = if let Notice::Escalation(id, _) | Notice::Long(id) = *notice { Some(id) } else { None };
                 self.batch.writes.extend(self.notifier.as_ref().map(|_| Notifier::record(text, review)));
                 self.batch.notifier.clone_from(&self.notifier);
             }

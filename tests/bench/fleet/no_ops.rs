@@ -17,7 +17,7 @@ use brake1_common::{
 use brake1_scheduler::{
     planner::{Forge, Wanted},
     rules::{
-        reads::{PlanRequest, Position, Read, Seen, Subject, Wants},
+        reads::{Position, Read, Seen, Subject, Wants},
         review::Reading,
     },
     writer::Reader,
@@ -68,10 +68,10 @@ impl Reader for NoForge {
         let seen = match read.wants {
             _ if self.merged.lock().unwrap().remove(&read.subject.branch) => Seen::Gone { is_merged: false },
             Wants::Position | Wants::Skip { .. } => Seen::At(read.position),
-            Wants::Plan(PlanRequest { last_plan: Some(plan), .. }) => Seen::Planned(plan),
-            Wants::Plan(PlanRequest { earlier, .. }) => {
+            Wants::Plan(ref asked) if let Some(plan) = &asked.last_plan => Seen::Planned(plan.clone()),
+            Wants::Plan(asked) => {
                 let prompt = read.subject.branch.clone() + &"x".repeat(PAYLOAD_BYTES - read.subject.branch.len());
-                Seen::Planned(Arc::new(plan(read.position, earlier, prompt, &["defects"], 3)))
+                Seen::Planned(Arc::new(plan(read.position, &asked, prompt, &["defects"], 3)))
             }
         };
         seen.into()

@@ -62,3 +62,25 @@ fn new_pull_request_inherits_an_escalation_on_a_server_and_on_a_laptop() {
         assert_eq!(hub.world.run(&["review", "acme/app#2"]).json(4)["escalation"], json!("round_fell_short"));
     }
 }
+
+#[test]
+fn reopened_pull_request_takes_back_what_its_branch_has_gained() {
+    let mut hub = with_a_finding(hub());
+    hub.github.state().is_public = true;
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    hub.world.run(&["status", "acme/app#1"]).exits(3);
+    assert_eq!(on_branch(&hub, &["status"]).json(3)["state"], "closed");
+    on_branch(&hub, &["review"]).exits(1);
+    hub.world.model.script(|_| Reply::stop("crash"));
+    on_branch(&hub, &["reject", "F1", "--reason", "by design"]).exits(0);
+    on_branch(&hub, &["review"]).exits(4);
+
+    hub.world.model.script(|job| job.clean());
+    hub.edit(1, "reopened", |pull| pull.is_open = true);
+    hub.world.run(&["status", "acme/app#1"]).exits(4);
+    hub.world.restart_scheduler();
+    assert_eq!(hub.world.run(&["list"]).json(0).as_array().unwrap().len(), 1);
+    hub.world.run(&["retry", "acme/app#1", "--as-human"]).exits(0);
+    assert_eq!(hub.world.run(&["review", "acme/app#1"]).json(0)["findings"][0]["ruling"]["reason"], "by design");
+    assert_eq!(hub.world.run(&["report"]).json(0)["reviews"], 1);
+}

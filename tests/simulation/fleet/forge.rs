@@ -146,7 +146,7 @@ impl Fleet {
             Wants::Position | Wants::Skip { .. } => Seen::At(position),
             Wants::Plan(request) => {
                 let prompt = format!("{} {}", position.tree, request.earlier.len());
-                Seen::Planned(Arc::new(plan(position, request.earlier.clone(), prompt, &["defects"], 3)))
+                Seen::Planned(Arc::new(plan(position, request, prompt, &["defects"], 3)))
             }
         };
         let comments = Some((Bookmark { activity: Some(START), ..Bookmark::default() }, Vec::new()));

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use brake1_common::{
-    answer::{Answer, AxisAnswer, Cause, Found, Raised, Recurrence, Stop},
+    answer::{Answer, AxisAnswer, Cause, Comparison, Found, Raised, Recurrence, Severity, Stop},
     ids::{ClaimId, PoolName, WorkerId},
     usage::Usage,
     wire::{Claim, Grant, Heartbeat, Progress, Pulse, Reply, Report, Task, ToScheduler, ToWorker},
@@ -152,12 +152,24 @@ impl Fleet {
             _ if self.mishap(0.05) => stopped(Cause::Crash),
             _ if self.mishap(0.02) => Answer::Axes(Vec::new()),
             (None, Task::Recurrence { findings, settled, .. }) => {
-                let repeat = Recurrence { finding: findings[0].id, repeats: settled[0].id };
-                Answer::Recurrences(has_finding.then_some(repeat).into_iter().collect())
+                let repeat = settled.first().map(|settled| Recurrence { finding: findings[0].id, repeats: settled.id });
+                Answer::Recurrences(Comparison {
+                    recurrences: Vec::from_iter(repeat.filter(|_| has_finding)),
+                    same: Vec::new(),
+                })
             }
             (None, Task::Evaluate { .. }) => {
                 let (path, quote, reason) = ("a".into(), "q".into(), claim.id.0.to_string());
-                let raised = Raised { path, line: 1, last_line: 1, quote, reason, found: Found::AtHead };
+                let raised = Raised {
+                    path,
+                    line: 1,
+                    last_line: 1,
+                    quote,
+                    title: None,
+                    severity: Severity::Major,
+                    reason,
+                    found: Found::AtHead,
+                };
                 let findings = has_finding.then_some(raised).into_iter().collect();
                 Answer::Axes(vec![AxisAnswer { id: "defects".into(), basis: "all".into(), findings }])
             }

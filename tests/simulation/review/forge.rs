@@ -99,14 +99,14 @@ impl Forge {
         Reading { seen, news: News { checks, comments: Some((bookmark, comments.collect())), ..News::default() } }
     }
 
-    fn plan(&self, PlanRequest { earlier, sizing, .. }: &PlanRequest) -> Plan {
+    fn plan(&self, asked @ PlanRequest { earlier, sizing, .. }: &PlanRequest) -> Plan {
         let switch = |bit: usize| self.policy >> bit & 1 == 1;
         let rulings: Vec<_> = earlier.iter().map(|finding| (finding.id, finding.decision())).collect();
         let question = format!("{} {} {} {rulings:?}", switch(0), switch(6), self.head);
         let evaluators = 3 + usize::from(switch(1));
         let of_part = |lines: &Range<usize>| {
             let prompt = format!("{question}|{}", String::from_iter(lines.clone().map(|line| line.to_string())));
-            brake1_testing::plan(self.position(), earlier.clone(), prompt, &["defects", "rules"], evaluators)
+            brake1_testing::plan(self.position(), asked, prompt, &["defects", "rules"], evaluators)
         };
         let panel = |lines: &Range<usize>| match of_part(lines).work {
             Work::Audit(mut audit) => audit.panels.remove(0),
@@ -128,8 +128,13 @@ impl Forge {
         }
         let max_rounds = (switch(2) && switch(3)).then_some(1 + usize::from(switch(4)));
         Plan {
-            terms: Terms { max_rounds, hold_on_rejections: switch(5), ..Terms::default() },
-            sizing: sizing.clone(),
+            terms: Terms {
+                max_rounds,
+                hold_on_rejections: switch(5),
+                strict_rounds: switch(7).then_some(1),
+                escalate_after: (switch(8) && switch(1)).then_some(2),
+                ..Terms::default()
+            },
             work: Work::Audit(Audit { evaluators, panels: parts.iter().map(panel).collect(), divided }),
             instruments: parts.iter().flat_map(|lines| of_part(lines).instruments).collect(),
             ..of_part(&parts[0])

@@ -26,7 +26,8 @@ fn step() -> impl Strategy<Value = Step> {
     let pick = || 0..64_usize;
     let ending = prop_oneof![
         12 => Just(Ending::Clean),
-        4 => Just(Ending::Finding),
+        3 => Just(Ending::Finding),
+        2 => Just(Ending::MinorFinding),
         1 => Just(Ending::MissingAxis),
         1 => Just(Ending::Crash),
         1 => Just(Ending::SpendLimit),
@@ -39,12 +40,12 @@ fn step() -> impl Strategy<Value = Step> {
         30 => Just(Step::Read),
         30 => pick().prop_map(Step::Claim),
         24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
-        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::Crash, Ending::TooLong]).prop_map(Step::WorkOff),
+        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::MinorFinding, Ending::Crash, Ending::TooLong]).prop_map(Step::WorkOff),
         10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
         6 => (0..3_u64).prop_map(Step::Wait),
         4 => pick().prop_map(Step::Repeat),
         3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
-        1 => (0..128_usize).prop_map(Step::EditPolicy),
+        1 => (0..512_usize).prop_map(Step::EditPolicy),
         6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
         2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
         3 => Just(Step::Hint),
@@ -57,11 +58,11 @@ fn step() -> impl Strategy<Value = Step> {
 #[test]
 fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     // PROPTEST_CASES and PROPTEST_RNG_SEED ask for a longer or another run.
-    let quick = Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let quick = Config { cases: 160, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let config = contextualize_config(quick);
     let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
     let origin = select(&[Origin::Branch, Origin::Pull, Origin::Fork]);
-    let runs = (origin, 0..128_usize, prop::collection::vec(step(), 50..400));
+    let runs = (origin, 0..512_usize, prop::collection::vec(step(), 50..400));
     let result = TestRunner::new(config).run(&runs, |(origin, policy, steps)| {
         let mut world = World::new(origin, policy);
         steps.into_iter().for_each(|step| world.take(step));
@@ -74,9 +75,9 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     result.unwrap();
     // A run that never gets to these would check nothing.
     let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, \
-                   finding of a short round, held rejection, inherited escalation, inherited finding, overdue CI, \
-                   override, overturned rejection, pass in parts, passed fork, repeat, superseded round, too long, \
-                   withdrawn pass";
+                   finding of a short round, group, held rejection, inherited escalation, inherited finding, long loop, \
+                   overdue CI, override, overturned rejection, pass in parts, pass with minor findings, passed fork, \
+                   repeat, superseded round, too long, withdrawn pass";
     assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
 }
 
@@ -86,7 +87,7 @@ fn review_that_closes_between_two_attempts_at_its_recurrence_check_leaves_no_tim
     world.work_off(Ending::Finding);
     let findings = world.status().pending;
     assert!(world.make(MoveKind::Reject.with(findings, Some("no".into()), None).unwrap(), Role::Author));
-    while world.status().jobs.iter().all(|job| job.slot.is_some()) {
+    while world.status().jobs.iter().all(|job| job.slot.is_some() || job.round == 1) {
         [Step::Claim(0), Step::Finish(0, Ending::Finding), Step::Read].into_iter().for_each(|step| world.take(step));
     }
     world.work_off(Ending::Crash);

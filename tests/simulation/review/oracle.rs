@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use brake1_common::{
+    answer::{Raised, Severity},
     ids::{JobId, ReviewId, Sha},
-    instrument::Decision,
     wire::{Claim, Grant, Task},
 };
 use brake1_scheduler::{
@@ -27,7 +27,7 @@ struct Verdict {
     question: String,
     /// The digits of the lines that its part showed.
     lines: String,
-    finding: Option<String>,
+    finding: Option<Raised>,
 }
 
 /// What a reading with a plan has told the review.
@@ -35,6 +35,7 @@ pub struct Planned {
     question: String,
     max_rounds: Option<usize>,
     holds_on_rejections: bool,
+    strict_rounds: Option<usize>,
     is_ci_green: bool,
 }
 
@@ -74,6 +75,7 @@ impl Planned {
             question: plan.instruments[0].1.prompt.split('|').next()?.to_owned(),
             max_rounds,
             holds_on_rejections,
+            strict_rounds: plan.terms.strict_rounds,
             is_ci_green,
         })
     }
@@ -140,7 +142,7 @@ impl Oracle {
         self.tokens = [self.tokens[0] + if job.review == self.review { tokens } else { 0 }, self.tokens[1] + tokens];
     }
 
-    pub fn verdict(&mut self, job: &JobId, grant: &Grant, prompt: &str, finding: Option<String>) {
+    pub fn verdict(&mut self, job: &JobId, grant: &Grant, prompt: &str, finding: Option<Raised>) {
         let (round, head) = (grant.round, grant.baseline.head.clone());
         let [question, lines] = <[&str; 2]>::from(prompt.split_once('|').unwrap()).map(str::to_owned);
         self.verdicts.extend((job.review == self.review).then_some(Verdict { round, head, question, lines, finding }));
@@ -187,6 +189,8 @@ impl Oracle {
         let situations = [
             ("escalation", status.state == Phase::Escalated),
             ("failed CI", status.state == Phase::WaitingCi && status.resume_at.is_none()),
+            ("group", status.findings.iter().any(|finding| !finding.also.is_empty())),
+            ("long loop", status.escalation == Some(EscalationCause::LongLoop)),
             ("held rejection", status.escalation == Some(EscalationCause::StandingRejections)),
             ("overdue CI", status.escalation == Some(EscalationCause::CiOverdue)),
             ("passed fork", status.state == Phase::Passed && status.reverified && self.origin == Origin::Fork),
@@ -211,7 +215,7 @@ impl Oracle {
             assert!(could_see_it || !is_on_head, "a comment let through a head that was pushed after it");
             self.seen.insert(if is_on_head { "comment on a head" } else { "comment" });
         }
-        assert!(*role == Role::Human || made.kind() <= MoveKind::Reject, "an author made a human's move");
+        assert!(*role == Role::Human || made.kind() <= MoveKind::Defer, "an author made a human's move");
         match made.kind() {
             MoveKind::Approve => self.approved = Some(baseline.head.clone()),
             MoveKind::Override => drop(self.overridden.insert(baseline.head.clone())),
@@ -231,12 +235,23 @@ impl Oracle {
             self.seen.insert("override");
             return;
         }
-        let Planned { question, max_rounds: cap, holds_on_rejections, .. } =
+        let Planned { question, max_rounds: cap, holds_on_rejections, strict_rounds, .. } =
             planned.expect("it passed with neither a last read nor an override");
-        for rejected in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
+        for rejected in status.findings.iter().filter(|finding| finding.is_declined()) {
             let covers = |made: &Move| made.kind() == MoveKind::Override || made.findings().contains(&rejected.id);
             let has_seen_it = status.moves.iter().any(|one| one.role == Role::Human && covers(&one.made));
             assert!(has_seen_it || !holds_on_rejections, "it passed over a rejection that no human has seen");
+        }
+        let is_lenient = |round: u32| {
+            let earlier = status.rounds[..round as usize - 1].iter().filter(|round| round.outcome == Outcome::Findings);
+            strict_rounds.is_some_and(|strict| earlier.count() >= strict)
+        };
+        for unruled in status.findings.iter().filter(|finding| finding.ruling.is_none()) {
+            let is_waived = status.moves.iter().any(|one| one.made.kind() == MoveKind::Override);
+            let may_pass =
+                unruled.severity == Severity::Minor && unruled.repeats.is_none() && is_lenient(unruled.round);
+            assert!(is_waived || may_pass, "it passed over a finding that has no ruling");
+            self.seen.extend(unruled.passed_as_minor.then_some("pass with minor findings"));
         }
         if status.reverified {
             let is_clean = |round: u32| {
@@ -247,7 +262,8 @@ impl Oracle {
                 let has_floor =
                     |part: &&&Verdict| verdicts.iter().filter(|other| other.lines == part.lines).count() >= FLOOR;
                 let seen: BTreeSet<_> = verdicts.iter().filter(has_floor).flat_map(|part| part.lines.chars()).collect();
-                seen.len() == LINES && verdicts.iter().all(|verdict| verdict.finding.is_none())
+                let mut raised = verdicts.iter().filter_map(|verdict| verdict.finding.as_ref());
+                seen.len() == LINES && raised.all(|raised| raised.severity == Severity::Minor && is_lenient(round))
             };
             let mut live_rounds = status.rounds.iter().filter(|round| round.outcome != Outcome::Superseded);
             assert!(live_rounds.any(|round| is_clean(round.number)), "it passed without a clean floor on every line");
@@ -269,6 +285,12 @@ impl Oracle {
         let reasons: usize = status.findings.iter().map(|finding| finding.reasons.len()).sum();
         assert_eq!(reasons, shown.len(), "a repeated report was taken twice");
         assert!(shown.is_superset(&self.shown), "a finding that was shown has vanished");
+        let is_shown = |raised: &Raised| {
+            status.findings.iter().any(|finding| {
+                let has_place = finding.places().iter().any(|place| place.line == raised.line);
+                finding.reasons.contains(&raised.reason) && has_place && finding.severity <= raised.severity
+            })
+        };
         // A round shows its axes once it has closed and its findings are checked.
         for round in status.rounds.iter().filter(|round| !round.axes.is_empty()) {
             let question = self
@@ -278,7 +300,7 @@ impl Oracle {
             let counted =
                 self.verdicts.iter().filter(|verdict| verdict.round == round.number && verdict.question == *question);
             for finding in counted.filter_map(|verdict| verdict.finding.as_ref()) {
-                assert!(shown.contains(finding), "a finding of a closed round is not shown");
+                assert!(is_shown(finding), "a reason, place or severity of a closed round is not shown");
             }
         }
         // With another policy, a verdict in hand may be on a question that is no longer asked.
@@ -287,7 +309,7 @@ impl Oracle {
         {
             let in_hand = self.verdicts.iter().filter(|verdict| verdict.round == round.number);
             for finding in in_hand.filter_map(|verdict| verdict.finding.as_ref()) {
-                assert!(shown.contains(finding), "a human is to decide without seeing a finding in hand");
+                assert!(is_shown(finding), "a human is to decide without seeing a finding in hand");
                 self.seen.insert("finding of a short round");
             }
         }

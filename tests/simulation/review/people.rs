@@ -19,7 +19,8 @@ fn pick_move(status: &Status, kind: usize, pick: usize, reason: String) -> Optio
     let findings = vec![take(&mut status.pending.clone(), pick).unwrap_or(FindingId(pick as u32 % 4))];
     let kind = match kind % 32 {
         0..10 => MoveKind::Accept,
-        10..20 => MoveKind::Reject,
+        10..16 => MoveKind::Reject,
+        16..20 => MoveKind::Defer,
         20..22 => MoveKind::Distinct,
         22..25 => MoveKind::Retry,
         25..30 => MoveKind::Approve,

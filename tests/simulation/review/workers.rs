@@ -1,7 +1,7 @@
 //! Workers that claim jobs and end them in every way.
 
 use brake1_common::{
-    answer::{Answer, AxisAnswer, Cause, Found, Raised, Recurrence, Stop},
+    answer::{Answer, AxisAnswer, Cause, Comparison, Found, Raised, Recurrence, Severity, Stop},
     ids::{ClaimId, WorkerId},
     usage::Usage,
     wire::{Claim, Report, Task, ToScheduler},
@@ -36,29 +36,31 @@ impl World {
                 Answer::Stopped(Stop { window, ..Stop::new(Cause::TooLong, "simulated") })
             }
             (_, Ending::MissingAxis) => Answer::Axes(Vec::new()),
-            (Task::Recurrence { .. }, Ending::Clean) => Answer::Recurrences(Vec::new()),
-            (Task::Recurrence { findings, settled, .. }, Ending::Finding) => {
-                Answer::Recurrences(vec![Recurrence { finding: findings[0].id, repeats: settled[0].id }])
+            (Task::Recurrence { findings, settled, .. }, _) => {
+                let repeated = settled.first().filter(|_| matches!(ending, Ending::Finding));
+                let repeat = repeated.map(|settled| Recurrence { finding: findings[0].id, repeats: settled.id });
+                // The groups may overlap, as a model's do.
+                let pairs = findings.windows(2).take((pick + self.sent.len()) % 3);
+                let same = pairs.map(|pair| vec![pair[1].id, pair[0].id]).collect();
+                Answer::Recurrences(Comparison { recurrences: Vec::from_iter(repeat), same })
             }
             (Task::Evaluate { instrument, .. }, _) => {
-                let finding = matches!(ending, Ending::Finding).then(|| format!("reason {}", self.sent.len()));
-                self.oracle.verdict(&claim.job, &grant, &instrument.prompt, finding.clone());
-                let line = 1 + pick as u32 % 3;
-                let raised = |reason| Raised {
+                let line = 1 + (pick + self.sent.len() / 2) as u32 % 3;
+                let finding = matches!(ending, Ending::Finding | Ending::MinorFinding).then(|| Raised {
                     path: "a".into(),
                     line,
                     last_line: line,
                     quote: "q".into(),
-                    reason,
+                    title: None,
+                    severity: if matches!(ending, Ending::Finding) { Severity::Major } else { Severity::Minor },
+                    reason: format!("reason {}", self.sent.len()),
                     found: Found::AtHead,
-                };
+                });
+                self.oracle.verdict(&claim.job, &grant, &instrument.prompt, finding.clone());
                 // The basis of the clean axis tells the oracle which question a round was closed on.
                 let question = instrument.prompt.split('|').next().unwrap();
                 let axis = |id: &str, findings| AxisAnswer { id: id.into(), basis: question.into(), findings };
-                Answer::Axes(vec![
-                    axis("defects", Vec::new()),
-                    axis("rules", finding.map(raised).into_iter().collect()),
-                ])
+                Answer::Axes(vec![axis("defects", Vec::new()), axis("rules", Vec::from_iter(finding))])
             }
         };
         let input = if let Ending::TurnedAway = ending { 0 } else { 100 + pick as u64 };

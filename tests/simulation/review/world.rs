@@ -60,6 +60,7 @@ pub enum Step {
 pub enum Ending {
     Clean,
     Finding,
+    MinorFinding,
     MissingAxis,
     Crash,
     SpendLimit,

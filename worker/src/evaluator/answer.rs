@@ -1,8 +1,9 @@
 //! The JSON that every kind of evaluator answers in.
 
 use brake1_common::{
-    answer::{self, Answer, AxisAnswer, Cause, Found, Raised, Stop},
+    answer::{self, Answer, AxisAnswer, Cause, Comparison, Found, Raised, Severity, Stop},
     ids::FindingId,
+    text::first_number,
     wire::Task,
 };
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
@@ -36,11 +37,25 @@ struct WrittenFinding {
     #[schemars(with = "String")]
     quote: Option<String>,
     reason: String,
+    #[schemars(with = "String")]
+    title: Option<Value>,
+    #[schemars(with = "WrittenSeverity")]
+    severity: Option<Value>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(rename_all = "snake_case")]
+#[expect(dead_code, reason = "it only describes the schema, since any other word is read as major")]
+enum WrittenSeverity {
+    Major,
+    Minor,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Recurrences {
     recurrences: Vec<Recurrence>,
+    #[schemars(with = "Vec<Vec<String>>")]
+    same: Option<Vec<Vec<FindingId>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -53,11 +68,15 @@ struct Recurrence {
 
 impl From<WrittenAxis> for AxisAnswer {
     fn from(WrittenAxis { id, basis, findings }: WrittenAxis) -> Self {
-        let raised = |WrittenFinding { path, line, quote, reason }| {
-            let line = line.and_then(|line| line.as_u64().or_else(|| line.as_str()?.parse().ok()));
-            let line = line.and_then(|line| u32::try_from(line).ok()).unwrap_or(0).max(1);
+        let raised = |WrittenFinding { path, line, quote, reason, title, severity }| {
+            // A line comes as 12, "L12", "12-14", [12, 14] or {"start": 12}.
+            let line = line.and_then(|line| first_number(&line.to_string())).unwrap_or(0).max(1);
+            let [title, severity] =
+                [title, severity].map(|text| Some(text?.as_str()?.trim().to_owned()).filter(|text| !text.is_empty()));
+            let is_minor = severity.is_some_and(|word| word.eq_ignore_ascii_case("minor"));
+            let severity = if is_minor { Severity::Minor } else { Severity::Major };
             let (path, quote) = (path.unwrap_or_default(), quote.unwrap_or_default());
-            Raised { path, line, last_line: line, quote, reason, found: Found::Nowhere }
+            Raised { path, line, last_line: line, quote, title, severity, reason, found: Found::Nowhere }
         };
         Self { id, basis: basis.unwrap_or_default(), findings: findings.into_iter().map(raised).collect() }
     }
@@ -70,7 +89,8 @@ pub fn read(task: &Task, written: &Value) -> Answer {
         }
         Task::Recurrence { .. } => Recurrences::deserialize(written).map(|read| {
             let recurrence = |Recurrence { finding, repeats }| answer::Recurrence { finding, repeats };
-            Answer::Recurrences(read.recurrences.into_iter().map(recurrence).collect())
+            let recurrences = read.recurrences.into_iter().map(recurrence).collect();
+            Answer::Recurrences(Comparison { recurrences, same: read.same.unwrap_or_default() })
         }),
     };
     answer.unwrap_or_else(|error| {
@@ -115,7 +135,7 @@ fn strict_schema<T: JsonSchema>() -> Value {
 /// Strict structured output may refuse other keywords, an optional property, or an object that allows more properties.
 fn make_strict(schema: &mut Schema) {
     let Some(keywords) = schema.as_object_mut() else { return };
-    keywords.retain(|keyword, _| matches!(keyword.as_str(), "type" | "properties" | "items"));
+    keywords.retain(|keyword, _| matches!(keyword.as_str(), "type" | "properties" | "items" | "enum"));
     if let Some(Value::Object(properties)) = keywords.get("properties") {
         keywords.insert("required".into(), properties.keys().cloned().collect());
         keywords.insert("additionalProperties".into(), false.into());
@@ -132,14 +152,16 @@ mod tests {
             {"type":"object","properties":{"id":{"type":"string"},"basis":{"type":"string"},
                 "findings":{"type":"array","items":
                     {"type":"object","properties":{"path":{"type":"string"},"line":{"type":"integer"},
-                        "quote":{"type":"string"},"reason":{"type":"string"}},
-                    "required":["path","line","quote","reason"],"additionalProperties":false}}},
+                        "quote":{"type":"string"},"reason":{"type":"string"},"title":{"type":"string"},
+                        "severity":{"type":"string","enum":["major","minor"]}},
+                    "required":["path","line","quote","reason","title","severity"],"additionalProperties":false}}},
             "required":["id","basis","findings"],"additionalProperties":false}}},
         "required":["axes"],"additionalProperties":false}"#;
         let recurrences = r#"{"type":"object","properties":{"recurrences":{"type":"array","items":
             {"type":"object","properties":{"finding":{"type":"string"},"repeats":{"type":"string"}},
-            "required":["finding","repeats"],"additionalProperties":false}}},
-        "required":["recurrences"],"additionalProperties":false}"#;
+            "required":["finding","repeats"],"additionalProperties":false}},
+            "same":{"type":"array","items":{"type":"array","items":{"type":"string"}}}},
+        "required":["recurrences","same"],"additionalProperties":false}"#;
         // The schemas are compared as text, since equal values may still differ in the order of their properties.
         assert_eq!(strict_schema::<Axes>().to_string(), axes.replace([' ', '\n'], ""));
         assert_eq!(strict_schema::<Recurrences>().to_string(), recurrences.replace([' ', '\n'], ""));

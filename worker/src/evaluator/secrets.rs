@@ -4,8 +4,9 @@ use std::env;
 
 use anyhow::bail;
 use brake1_common::{
-    answer::{Answer, Raised},
+    answer::{Answer, Cause, Stop},
     pool::{ANTHROPIC_API_KEY, Pool, PoolKind},
+    text::for_each_text,
 };
 
 /// Shorter values are switches and the like, and hiding them would garble every message.
@@ -36,18 +37,18 @@ impl Secrets {
 
     /// An answer is queued, stored and shown, and a failing program or provider likes to print its key.
     pub fn redact(&self, answer: &mut Answer) {
-        let redact = |text: &mut String| *text = self.redacted(std::mem::take(text));
         match answer {
-            Answer::Stopped(stop) => redact(&mut stop.message),
-            Answer::Recurrences(_) => {}
+            Answer::Stopped(stop) => stop.message = self.redacted(std::mem::take(&mut stop.message)),
+            // Every text is redacted, whichever field holds it. Those with fixed values are too short to be a secret.
             Answer::Axes(axes) => {
-                for axis in axes {
-                    [&mut axis.id, &mut axis.basis].into_iter().for_each(redact);
-                    for Raised { path, quote, reason, .. } in &mut axis.findings {
-                        [path, quote, reason].into_iter().for_each(redact);
-                    }
-                }
+                let mut written = serde_json::json!(axes);
+                for_each_text(&mut written, &mut |text| *text = self.redacted(std::mem::take(text)));
+                *answer = serde_json::from_value(written).map_or_else(
+                    |_| Answer::Stopped(Stop::new(Cause::Other, "its answer cannot be redacted")),
+                    Answer::Axes,
+                );
             }
+            Answer::Recurrences(_) => {}
         }
     }
 }

@@ -90,7 +90,7 @@ impl LocalRepo {
         }
     }
 
-    /// The tip of the target. Where a local branch lacks commits that the head has from its copy on a remote, it is that
+    /// The tip of the target. Where that lacks commits that the head has from its copy on a remote, it is that
     /// copy's, since those commits are other people's and merged already.
     async fn tip(&self, target: &str, head: &Sha, local: Option<Sha>, remotes: Vec<Sha>) -> anyhow::Result<Sha> {
         let gone = || format!("the base {} is gone; name another with `review --base`", short_name(target));
@@ -108,9 +108,10 @@ impl LocalRepo {
         Ok(tip)
     }
 
-    /// The commits of a local branch's copies on `origin` and on `upstream`, the usual name of what a fork was made from.
+    /// The commits of a branch's copies on `origin` and on `upstream`, the usual name of what a fork was made from.
     async fn remote_tips(&self, target: &str) -> anyhow::Result<Vec<Sha>> {
-        let Some(name) = target.strip_prefix("refs/heads/") else { return Ok(Vec::new()) };
+        let name = target.strip_prefix("refs/heads/").or(target.strip_prefix("refs/remotes/origin/"));
+        let Some(name) = name else { return Ok(Vec::new()) };
         let copies = ["origin", "upstream"].map(|remote| format!("refs/remotes/{remote}/{name}"));
         let listed =
             self.git.text(&["for-each-ref", "--format=%(refname) %(objectname)", &copies[0], &copies[1]]).await?;
@@ -169,13 +170,17 @@ impl Forge for LocalRepo {
         Ok(reflog.into_iter().filter_map(|(.., from)| from).chain(tip.map(|tip| tip.to_string())).collect())
     }
 
+    async fn has_been_at(&self, Subject { branch, .. }: &Subject, head: &Sha) -> anyhow::Result<bool> {
+        Ok(branch == head.as_str() || self.reflog(branch).await?.iter().any(|(_, commit, _)| commit == head.as_str()))
+    }
+
     async fn renamed_to(&self, subject: &Subject, head: &Sha) -> anyhow::Result<Option<String>> {
         let reflog = self.reflog("--branches").await?;
         let renamed = reflog.iter().filter(|(.., from)| from.as_ref() == Some(&subject.branch));
-        // Another branch may once have had the same name.
+        // Another branch may have had the same name before, or have it now.
         let had_head =
             |branch: &&String| reflog.iter().any(|(own, commit, _)| own == *branch && commit == head.as_str());
-        Ok(renamed.map(|(branch, ..)| branch).find(had_head).cloned())
+        Ok(renamed.map(|(branch, ..)| branch).find(had_head).filter(|_| !had_head(&&subject.branch)).cloned())
     }
 
     async fn target(&self, _subject: &Subject, given: Option<&str>) -> anyhow::Result<String> {

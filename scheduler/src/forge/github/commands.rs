@@ -74,9 +74,9 @@ fn word(text: &str) -> (&str, &str) {
 fn read_command(command: &str) -> Result<CommentCommand, Refusal> {
     use MoveKind::*;
     let (verb, rest) = word(command);
-    let known = [Accept, Reject, Review, Approve, Distinct, Retry, Override];
+    let known = [Accept, Reject, Defer, Review, Approve, Distinct, Retry, Override];
     let Some(kind) = known.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(verb)) else {
-        let known = "accept, reject, review, approve, distinct, retry and override";
+        let known = "accept, reject, defer, review, approve, distinct, retry and override";
         return Err(Refusal::Malformed(format!("{:?} is no command; there are {known}", text::shorten(verb, 40))));
     };
     let made = match word(rest) {
@@ -113,7 +113,7 @@ fn findings(mut text: &str) -> Result<(Vec<FindingId>, Option<String>), Refusal>
             Err(error) if next.starts_with(['F', 'f']) && next[1..].starts_with(|c: char| c.is_ascii_digit()) => {
                 return Err(Refusal::Malformed(format!("{error}; name each finding by itself")));
             }
-            Err(_) if ["accept", "reject"].contains(&&*next.to_lowercase()) && is_id(word(rest).0) => {
+            Err(_) if ["accept", "reject", "defer"].contains(&&*next.to_lowercase()) && is_id(word(rest).0) => {
                 return Err(Refusal::Malformed("give each command a line of its own".into()));
             }
             Err(_) => return Ok((ids, reason(text))),

@@ -34,9 +34,10 @@ impl Form {
         let button = |&kind: &MoveKind| {
             let (object, effect) = match kind {
                 MoveKind::Accept if is_rejected => (&*named, "Overturns the rejection. The author must fix it."),
-                MoveKind::Reject if is_rejected => (&*named, "Lets the rejection stand."),
+                MoveKind::Reject | MoveKind::Defer if is_rejected => (&*named, "Lets the rejection stand."),
                 MoveKind::Accept => (&*named, "A defect. The author must fix it."),
                 MoveKind::Reject => (&*named, "No defect. This is final."),
+                MoveKind::Defer => (&*named, "True, and not for this change. This is final."),
                 MoveKind::Distinct => (&*named, "No repeat. The author rules on it."),
                 MoveKind::Retry | MoveKind::Review => ("", "Goes on with fresh attempts, time or money."),
                 MoveKind::Approve => (head.short(), "Lets evaluators read this head, with its own rules applied."),
@@ -49,9 +50,10 @@ impl Form {
         Some(Self { id, buttons: kinds.iter().map(button).collect(), findings: named, at })
     }
 
-    /// The name of the move that cannot do without a reason.
-    pub fn needs_reason_for(&self) -> Option<&'static str> {
-        self.buttons.iter().find(|button| button.kind.needs_reason()).map(|button| button.kind.name())
+    /// The names of the moves that cannot do without a reason.
+    pub fn needs_reason_for(&self) -> Option<String> {
+        let names = self.buttons.iter().filter(|button| button.kind.needs_reason()).map(|button| button.kind.name());
+        Some(join(names, " or ")).filter(|names| !names.is_empty())
     }
 }
 

@@ -63,13 +63,13 @@ impl<'a> ReviewPage<'a> {
     /// Recurrences lead the pending findings, since they are what a human has come for.
     fn cases(&self, are_pending: bool) -> Vec<Case<'a>> {
         let case = |finding: &'a Finding| {
-            let is_rejected = finding.decision() == Some(Decision::Reject);
+            let is_rejected = finding.is_declined();
             let form = Form::of(&self.moves_on(finding.id), &[finding.id], &self.status.head, is_rejected);
             Case { finding, repeated: self.status.repeated_by(finding), form }
         };
         let findings = self.status.findings.iter().filter(|own| self.status.pending.contains(&own.id) == are_pending);
         let mut cases: Vec<_> = findings.map(case).collect();
-        cases.sort_by_key(|case| are_pending && case.repeated.is_none());
+        cases.sort_by_key(|case| (are_pending && case.repeated.is_none(), case.finding.severity));
         cases
     }
 

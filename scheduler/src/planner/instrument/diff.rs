@@ -5,6 +5,7 @@ use brake1_common::{
     git::{ChangedFile, Git, Objects, Patch},
     instrument::{AttachedContent, Attachment, Baseline},
     text,
+    window::Window,
 };
 
 use super::pieces::Piece;
@@ -13,6 +14,8 @@ use crate::config::Globs;
 const MAX_FILES: usize = 10_000;
 const MAX_DIFF_BYTES: usize = 256 << 20;
 const MAX_GENERATED_BYTES: usize = 64 << 10;
+/// Generated files take at most one in so many of a prompt's bytes, so that none is too long for a part.
+const SHARE_OF_GENERATED: usize = 3;
 const MAX_INTENT_BYTES: usize = 100_000;
 
 #[derive(Default)]
@@ -41,13 +44,19 @@ pub fn is_generated(file: &ChangedFile, generated: &Globs) -> bool {
 }
 
 impl<'a> Diff<'a> {
-    pub async fn read(files: &'a [ChangedFile], generated: &Globs, objects: &mut Objects) -> anyhow::Result<Self> {
+    pub async fn read(
+        files: &'a [ChangedFile],
+        generated: &Globs,
+        window: Window,
+        objects: &mut Objects,
+    ) -> anyhow::Result<Self> {
+        let room_for_generated = MAX_GENERATED_BYTES.min(window.prompt_bytes() / SHARE_OF_GENERATED);
         let (mut diff, mut bytes, mut generated_by_size) = (Self::default(), 0, Vec::new());
         for (index, file) in files.iter().enumerate() {
             let Patch { title, mut hunks, too_big } = Patch::read(objects, file).await?;
             if is_generated(file, generated) {
                 generated_by_size.push((if too_big { MAX_DIFF_BYTES } else { hunks.len() }, index, too_big));
-                if hunks.len() > MAX_GENERATED_BYTES {
+                if hunks.len() > room_for_generated {
                     hunks = String::new();
                 }
             } else if too_big {
@@ -65,7 +74,7 @@ impl<'a> Diff<'a> {
         let mut generated_bytes = 0;
         for (size, index, too_big) in generated_by_size {
             generated_bytes += size;
-            if generated_bytes > MAX_GENERATED_BYTES {
+            if generated_bytes > room_for_generated {
                 diff.leave_unsent(index, too_big);
             }
         }

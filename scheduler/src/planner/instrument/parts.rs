@@ -4,19 +4,20 @@ use std::collections::HashSet;
 
 use brake1_common::{
     git::{ChangedFile, Objects},
-    instrument::{Decision, Finding, Instrument},
+    instrument::{Finding, Instrument},
     text::shorten,
     window::Window,
 };
 
 use super::{
+    fix::Fix,
     pieces::{self, LinesTooLong, Piece},
     prompt::{Material, Rest, Shown},
-    whole_files,
+    settled, whole_files,
 };
 use crate::{
     config::Globs,
-    rules::reads::{MAX_PARTS, Sizing, Unshowable},
+    rules::reads::{Division, MAX_PARTS, Unshowable},
 };
 
 /// However large the window, a model attends less well to each line of a longer diff.
@@ -24,13 +25,19 @@ const MAX_PART_BYTES: usize = 500_000;
 /// With less room than this, a part would show too little to be judged.
 const MIN_PART_BYTES: usize = 2_000;
 const MAX_LIST_BYTES: usize = 8_000;
-/// The intent and the list of other files take at most one in this many of a prompt's bytes.
+const MAX_SETTLED_BYTES: usize = 20_000;
+const MAX_FIX_BYTES: usize = 40_000;
+/// Each of these takes at most one in so many of a prompt's bytes.
 const SHARE_OF_INTENT: usize = 4;
 const SHARE_OF_LIST: usize = 16;
+const SHARE_OF_SETTLED: usize = 10;
+const SHARE_OF_FIX: usize = 10;
 
 pub struct Divider<'a> {
     pub material: Material<'a>,
     pub intent: &'a str,
+    pub earlier: &'a [Finding],
+    pub fix: Option<&'a Fix>,
     /// The whole change, with one piece for each file.
     pub pieces: &'a [Piece<'a>],
     pub generated: &'a Globs,
@@ -65,11 +72,15 @@ struct Part<'a> {
 
 impl<'a> Divider<'a> {
     /// A part's prompt says nothing of how the rest is divided, so its verdicts stand when other parts are divided again.
-    pub async fn parts(&self, window: Window, sizing: &Sizing, objects: &mut Objects) -> Result<Parts, Failure> {
-        let mut window = sizing.learned.map_or(window, |learned| learned.min(window));
+    pub async fn parts(
+        &self,
+        mut window: Window,
+        divisions: &[Division],
+        objects: &mut Objects,
+    ) -> Result<Parts, Failure> {
         let (mut parts, mut divided) =
             (self.fit(self.pieces.to_vec(), Place::Only, window, objects).await?, Vec::new());
-        for division in &sizing.divisions {
+        for division in divisions {
             window = window.min(division.window);
             for part in std::mem::take(&mut parts) {
                 if part.instrument.bytes() <= window.prompt_bytes() || division.kept.contains(&part.instrument.digest())
@@ -94,10 +105,15 @@ impl<'a> Divider<'a> {
         objects: &mut Objects,
     ) -> Result<Vec<Part<'a>>, Failure> {
         let intent = &shorten(self.intent, window.prompt_bytes() / SHARE_OF_INTENT);
-        let list_bytes = MAX_LIST_BYTES.min(window.prompt_bytes() / SHARE_OF_LIST);
+        let [list_bytes, settled_bytes, fix_bytes] =
+            [(MAX_LIST_BYTES, SHARE_OF_LIST), (MAX_SETTLED_BYTES, SHARE_OF_SETTLED), (MAX_FIX_BYTES, SHARE_OF_FIX)]
+                .map(|(most, share)| most.min(window.prompt_bytes() / share));
+        let (declined, accepted): (Vec<_>, Vec<_>) = self.earlier.iter().partition(|finding| finding.is_declined());
+        let declined = &settled::in_short(&declined, settled_bytes);
         let bytes_without_diff = |rest| {
-            let accepted = self.material.ruled(Decision::Accept).collect();
-            self.material.instrument(&Shown { intent, accepted, diff: "", rest }).bytes()
+            let (accepted, fix) = (&settled::in_short(&accepted, settled_bytes), self.fix.map(|_| "…"));
+            let shown = Shown { intent, declined, accepted, diff: "", fix, rest };
+            self.material.instrument(&shown).bytes() + self.fix.map_or(0, |fix| fix.most_bytes(fix_bytes))
         };
         let room_beside = |bytes| window.prompt_bytes().saturating_sub(bytes).min(MAX_PART_BYTES);
 
@@ -127,20 +143,23 @@ impl<'a> Divider<'a> {
             let diff = &String::from_iter(filled.await.map_err(Failure::Repository)?.iter().map(Piece::to_string));
             let files = &self.other_files(&pieces, list_bytes);
             let rest = (place != Place::Only).then_some(Rest { is_first_part: place == Place::First, files });
+            let answers_for = self.answers_for(&pieces, place);
+            let is_own = |finding: &&Finding| finding.places().iter().any(|place| answers_for(&place.path));
+            let accepted = &settled::in_short(&Vec::from_iter(accepted.iter().copied().filter(is_own)), settled_bytes);
+            let fix = self.fix.map(|fix| fix.text(|file| file.paths().any(&answers_for), fix_bytes));
             let instrument =
-                self.material.instrument(&Shown { intent, accepted: self.accepted(&pieces, place), diff, rest });
+                self.material.instrument(&Shown { intent, declined, accepted, diff, fix: fix.as_deref(), rest });
             parts.push(Part { pieces, place: std::mem::replace(&mut place, Place::Later), instrument });
         }
         Ok(parts)
     }
 
-    /// An accepted finding goes to the parts that have its file, and to the first if the change no longer has it.
-    fn accepted(&self, own: &[Piece], place: Place) -> Vec<&Finding> {
-        let has = |pieces: &[Piece], finding: &Finding| {
-            pieces.iter().flat_map(|piece| piece.file.paths()).any(|path| path == finding.path)
-        };
-        let is_own = |finding: &&Finding| has(own, finding) || (place != Place::Later && !has(self.pieces, finding));
-        self.material.ruled(Decision::Accept).filter(is_own).collect()
+    /// A part answers for its own files, and the first also for those that are no longer in the change.
+    fn answers_for(&self, own: &[Piece<'a>], place: Place) -> impl Fn(&str) -> bool + use<'a> {
+        let paths =
+            |pieces: &[Piece<'a>]| HashSet::<&str>::from_iter(pieces.iter().flat_map(|piece| piece.file.paths()));
+        let (own, all) = (paths(own), (place != Place::Later).then(|| paths(self.pieces)));
+        move |path| own.contains(path) || all.as_ref().is_some_and(|all| !all.contains(path))
     }
 
     /// Lists the files with edits outside this part, from its own place in the change onwards.

@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use brake1_common::git::ChangedFile;
+use brake1_common::git::{
+    ChangedFile,
+    hunks::{self, HunkLine},
+};
 
 const IS_CUT: &str = "; only some of its edits are in this part";
 /// No header of a hunk is longer.
@@ -41,7 +44,7 @@ impl<'a> Piece<'a> {
         let empty = Self { hunks: Arc::default(), is_cut: true, ..self.clone() };
         let room = room.checked_sub(empty.bytes())?;
         let mut hunks = Vec::new();
-        for hunk in split_hunks(&self.hunks) {
+        for hunk in hunks::split(&self.hunks) {
             hunks.extend(if hunk.len() <= room { vec![hunk.to_owned()] } else { cut_hunk(hunk, room)? });
         }
         let stretches = pack(hunks, String::len, room).into_iter();
@@ -109,54 +112,25 @@ fn pack<T>(items: Vec<T>, bytes: impl Fn(&T) -> usize, room: usize) -> Vec<Vec<T
     groups
 }
 
-fn split_hunks(hunks: &str) -> impl Iterator<Item = &str> {
-    let ends = hunks.match_indices("\n@@ ").map(|(at, _)| at + 1).chain([hunks.len()]);
-    ends.scan(0, |start, end| Some(&hunks[std::mem::replace(start, end)..end]))
-}
-
-/// One line of a hunk, with the numbers that it has or would have in the two versions.
-struct Line<'a> {
-    text: &'a str,
-    numbers: [usize; 2],
-}
-
-impl Line<'_> {
-    /// Whether the line is in the old version, and whether it is in the new one.
-    fn sides(&self) -> [bool; 2] {
-        ['-', '+'].map(|sign| self.text.starts_with([' ', sign]))
-    }
-
-    fn is_changed(&self) -> bool {
-        self.text.starts_with(['-', '+'])
-    }
-}
-
 /// Hunks that each fit `room`, with headers of their own. An unchanged line that fits in none is left out.
 fn cut_hunk(hunk: &str, room: usize) -> Option<Vec<String>> {
-    let ((header, body), room) = (hunk.split_once('\n')?, room.checked_sub(HEADER_BYTES)?);
-    let spans: Vec<usize> =
-        header.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect();
-    // An empty span is numbered by the line before it.
-    let mut numbers = [0, 2].map(|side| spans[side] + usize::from(spans[side + 1] == 0));
-    let mut runs = vec![Vec::new()];
-    for text in body.split_inclusive('\n') {
-        let line = Line { text, numbers };
-        numbers = [0, 1].map(|side| numbers[side] + usize::from(line.sides()[side]));
-        match (text.len() <= room, line.is_changed()) {
+    let (room, mut runs) = (room.checked_sub(HEADER_BYTES)?, vec![Vec::new()]);
+    for line in hunks::lines(hunk) {
+        match (line.text.len() <= room, line.is_changed()) {
             (true, _) => runs.last_mut()?.push(line),
             (false, false) => runs.push(Vec::new()),
             (false, true) => return None,
         }
     }
-    let with_header = |lines: Vec<Line>| {
+    let with_header = |lines: Vec<HunkLine>| {
         let [old, new] = [0, 1].map(|side| {
             let count = lines.iter().filter(|line| line.sides()[side]).count();
-            format!("{},{count}", lines[0].numbers[side] - usize::from(count == 0))
+            format!("{},{count}", lines[0].numbers[side] - u32::from(count == 0))
         });
         format!("@@ -{old} +{new} @@\n") + &String::from_iter(lines.iter().map(|line| line.text))
     };
     let stretches = runs.into_iter().flat_map(|run| pack(run, |line| line.text.len(), room));
-    Some(stretches.filter(|lines| lines.iter().any(Line::is_changed)).map(with_header).collect())
+    Some(stretches.filter(|lines| lines.iter().any(HunkLine::is_changed)).map(with_header).collect())
 }
 
 #[cfg(test)]

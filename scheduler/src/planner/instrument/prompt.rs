@@ -2,11 +2,10 @@
 
 use brake1_common::{
     ids::Digest,
-    instrument::{Attachment, Baseline, Decision, Finding, Instrument, StableBytes},
+    instrument::{Attachment, Baseline, Finding, Instrument, StableBytes},
 };
-use serde_json::json;
 
-use super::context::Rendered;
+use super::{context::Rendered, settled};
 use crate::config::policy::Axis;
 
 /// Marks off text that brake1 did not write. The mark is a digest of that text, so the text cannot hold it.
@@ -29,7 +28,6 @@ pub struct Material<'a> {
     pub context: &'a Rendered,
     pub axes: &'a [Axis],
     pub language: &'a str,
-    pub earlier: &'a [Finding],
     /// The patches of the generated files that are only listed.
     pub attachments: &'a [Attachment],
 }
@@ -37,9 +35,12 @@ pub struct Material<'a> {
 /// What one part's evaluators are shown of the change.
 pub struct Shown<'a> {
     pub intent: &'a str,
-    /// The evaluators check these findings, which the author has promised to fix.
-    pub accepted: Vec<&'a Finding>,
+    /// Evaluators leave the declined findings alone, and check the accepted ones.
+    pub declined: &'a str,
+    pub accepted: &'a str,
     pub diff: &'a str,
+    /// What the author has edited since the last round, if there was one.
+    pub fix: Option<&'a str>,
     /// A change in one part has no rest.
     pub rest: Option<Rest<'a>>,
 }
@@ -51,10 +52,6 @@ pub struct Rest<'a> {
 }
 
 impl Material<'_> {
-    pub fn ruled(&self, decision: Decision) -> impl Iterator<Item = &Finding> {
-        self.earlier.iter().filter(move |finding| finding.decision() == Some(decision))
-    }
-
     pub fn instrument(&self, shown: &Shown) -> Instrument {
         let (Rendered { text, stable_bytes, attachments }, task) = (self.context, task(self.axes, self.language));
         Instrument {
@@ -67,19 +64,18 @@ impl Material<'_> {
         }
     }
 
-    fn laid_out(&self, Shown { intent, accepted, diff, rest }: &Shown) -> String {
-        let (rejected, accepted) = (listed(self.ruled(Decision::Reject)), listed(accepted.iter().copied()));
+    fn laid_out(&self, &Shown { intent, declined, accepted, diff, fix, ref rest }: &Shown) -> String {
         let other_files = rest.iter().map(|rest| rest.files);
-        let fence = Fence::around([*intent, &rejected, &accepted, diff].into_iter().chain(other_files));
+        let fence = Fence::around([intent, declined, accepted, diff].into_iter().chain(fix).chain(other_files));
         let material = |text| fence.enclose("material", text);
         let Baseline { head, base } = self.baseline;
 
         let mut sections = vec![format!("# What the change is meant to do\n\n{}", material(intent))];
-        if !rejected.is_empty() {
-            sections.push(format!("{}\n{}", include_str!("prompts/rejected.md"), material(&rejected)));
+        if !declined.is_empty() {
+            sections.push(format!("{}\n{}", include_str!("prompts/rejected.md"), material(declined)));
         }
         if !accepted.is_empty() {
-            sections.push(format!("{}\n{}", include_str!("prompts/accepted.md"), material(&accepted)));
+            sections.push(format!("{}\n{}", include_str!("prompts/accepted.md"), material(accepted)));
         }
         if let Some(Rest { is_first_part, files }) = rest {
             let duty = if *is_first_part {
@@ -94,6 +90,11 @@ impl Material<'_> {
         }
         sections.push(format!("{}\nIt leads from {base} to {head}.\n", include_str!("prompts/change.md")));
         sections.push(material(diff));
+        match fix {
+            Some("") => sections.push(include_str!("prompts/no-fix.md").to_owned()),
+            Some(fix) => sections.push(format!("{}\n{}", include_str!("prompts/fix.md"), material(fix))),
+            None => {}
+        }
         let ids = brake1_common::text::join(self.axes.iter().map(|axis| &axis.id), ", ");
         sections
             .push(format!("That was the last of the material. Now do the review, and answer for each of: {ids}.\n"));
@@ -105,14 +106,14 @@ impl Material<'_> {
 fn task(axes: &[Axis], language: &str) -> String {
     let mut parts = vec![include_str!("prompts/evaluate.md").to_owned()];
     parts.push(format!(
-        "Write each reason and basis in this language: {language}. A quote is never translated.\n\n# The axes\n"
+        "Write each title, reason and basis in this language: {language}. A quote is never translated.\n\n# The axes\n"
     ));
     parts.extend(axes.iter().map(|axis| format!("## {}\n\n{}\n", axis.id, axis.question)));
     parts.join("\n")
 }
 
 pub fn recurrence_prompt(findings: &[Finding], settled: &[Finding]) -> String {
-    let (settled, findings) = (listed(settled), listed(findings));
+    let (settled, findings) = (settled::in_full(settled, 1), settled::in_full(findings, usize::MAX));
     let fence = Fence::around([settled.as_str(), &findings]);
     format!(
         "{}\n# Settled findings\n\n{}\n# New findings\n\n{}\n\
@@ -121,17 +122,4 @@ pub fn recurrence_prompt(findings: &[Finding], settled: &[Finding]) -> String {
         fence.enclose("material", &settled),
         fence.enclose("material", &findings),
     )
-}
-
-/// Lists one JSON object a line. Who ruled, and how many raised it, are left out so that neither is taken for an argument.
-fn listed<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
-    let line = |Finding { id, axis, path, line, quote, reasons, ruling, .. }: &Finding| {
-        let mut shown =
-            json!({ "id": id, "axis": axis, "path": path, "line": line, "quote": quote, "reasons": reasons });
-        if let Some(ruling) = ruling {
-            shown["ruling"] = json!({ "decision": ruling.decision, "reason": ruling.reason });
-        }
-        format!("{shown}\n")
-    };
-    findings.into_iter().map(line).collect()
 }

@@ -33,3 +33,8 @@ pub fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_roun
     };
     pool.price.of(&(start + rest))
 }
+
+/// No job that is sent this costs less, unless its prompt is in the provider's cache.
+pub fn cost_of_sending(instrument: &Instrument, pool: &Pool) -> Money {
+    pool.price.of(&Usage { input: instrument.bytes() as u64 / BYTES_PER_TOKEN, ..Usage::default() })
+}

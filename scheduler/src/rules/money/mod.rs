@@ -5,4 +5,9 @@ mod estimate;
 mod ledger;
 mod reservation;
 
-pub use self::{budgets::*, estimate::estimate, ledger::*, reservation::*};
+pub use self::{
+    budgets::*,
+    estimate::{cost_of_sending, estimate},
+    ledger::*,
+    reservation::*,
+};

@@ -36,7 +36,7 @@ pub struct Read {
 #[derive(Debug)]
 pub enum Wants {
     Position,
-    Plan(PlanRequest),
+    Plan(Box<PlanRequest>),
     /// A passive gate wants a plan only if a skip is in doubt, or if the branch turns out to be merged.
     Skip {
         is_in_doubt: bool,
@@ -49,6 +49,7 @@ pub struct PlanRequest {
     /// The plan's instruments must tell of these findings.
     pub earlier: Vec<Finding>,
     pub sizing: Sizing,
+    pub past: Past,
     /// The last intent is used again while a round is unfinished, or if the contents are the same.
     pub intent: Option<Intent>,
     pub has_unfinished_round: bool,

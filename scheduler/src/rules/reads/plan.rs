@@ -5,7 +5,9 @@ use std::sync::Arc;
 use brake1_common::{
     git::ChangedFile,
     ids::{AxisId, Digest, FindingId, PoolName},
-    instrument::{Finding, Instrument},
+    instrument::{Baseline, Finding, Instrument},
+    pool::Pool,
+    usage::Money,
     window::Window,
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,9 @@ pub struct Plan {
     /// The plan's instruments tell of these findings.
     pub earlier: Vec<Finding>,
     pub sizing: Sizing,
+    /// The instruments show what has been edited since this baseline, which lies on these lines.
+    pub since: Option<Baseline>,
+    pub fix: Vec<Lines>,
     /// A plain git repository has no intent, and none is read where no evaluator is to be asked.
     pub intent: Option<Intent>,
     pub terms: Terms,
@@ -29,9 +34,33 @@ pub struct Plan {
     pub instruments: Vec<(Digest, Arc<Instrument>)>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lines {
+    pub path: String,
+    pub first: u32,
+    pub last: u32,
+}
+
+/// The baselines of the complete rounds, from the last that blocked.
+#[derive(Clone, Debug, Default)]
+pub struct Past {
+    pub blocked: Option<Baseline>,
+    pub passed: Vec<Baseline>,
+}
+
+impl Past {
+    /// The baseline that a round at this one is compared with. A round that passed at this very baseline is not
+    /// counted, so that it would be asked the same again, and its verdicts stand.
+    pub fn before(&self, baseline: &Baseline) -> Option<Baseline> {
+        self.passed.iter().take_while(|passed| *passed != baseline).last().or(self.blocked.as_ref()).cloned()
+    }
+}
+
 /// What a review has learned of its model's window, from requests that were too long.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sizing {
+    /// A digest of the pool's model and window, for which alone the rest holds.
+    pub of: Option<Digest>,
     /// The window that earlier baselines have shown.
     pub learned: Option<Window>,
     /// The times that the parts of the current baseline were divided again.
@@ -57,6 +86,8 @@ pub struct Trial {
 pub struct Terms {
     pub pool: PoolName,
     pub max_rounds: Option<usize>,
+    pub strict_rounds: Option<usize>,
+    pub escalate_after: Option<usize>,
     pub hold_on_rejections: bool,
     pub advisory: bool,
     pub escalate_to: Vec<String>,
@@ -93,6 +124,8 @@ pub enum Unshowable {
     Files { paths: Vec<String> },
     // One changed line of each of these files is more than a part holds.
     Lines { paths: Vec<String>, window: Window },
+    // To send one prompt costs more than a job may spend.
+    TooDear { cost: Money, max_job: Money },
     // A prompt takes this many bytes without any of the diff.
     Context { bytes: usize, window: Window },
     Parts { window: Window },
@@ -170,13 +203,19 @@ impl Audit {
 }
 
 impl Sizing {
+    /// What holds for this pool, which the operator may have given another model or window since.
+    pub fn under(&self, pool: &Pool) -> Self {
+        let of = Some(Digest::of([&pool.model, &pool.window.to_string()]));
+        if of == self.of { self.clone() } else { Self { of, ..Self::default() } }
+    }
+
     pub fn window(&self) -> Option<Window> {
         self.divisions.iter().map(|division| division.window).chain(self.learned).min()
     }
 
     /// Another baseline has other parts, so only the window is kept.
     pub fn leave_baseline(&mut self) {
-        *self = Self { learned: self.window(), divisions: Vec::new() };
+        (self.learned, self.divisions) = (self.window(), Vec::new());
     }
 }
 

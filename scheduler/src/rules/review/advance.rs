@@ -16,7 +16,9 @@ impl Review {
     /// The plan must have been read after all that happened to the review. `checks` is None if CI was not read.
     pub(super) fn follow(&mut self, plan: &Plan, checks: Option<&[CiCheck]>, shared: &Shared) {
         let is_outdated = |intent: &Intent| self.unfinished_round().is_none() && intent.of != self.position.contents();
-        let is_current = plan.earlier == self.earlier() && plan.sizing == self.planning.sizing;
+        let is_current = plan.earlier == self.earlier()
+            && plan.sizing == self.planning.sizing
+            && plan.since == self.past().before(&plan.position.baseline);
         if is_current && !plan.intent.as_ref().is_some_and(is_outdated) {
             self.adopt(plan, checks, shared);
         }
@@ -31,6 +33,7 @@ impl Review {
         }
         (self.standing, self.history.terms, self.planning.terms_are_old) = (None, plan.terms.clone(), false);
         self.history.intent = plan.intent.clone().or(self.history.intent.take());
+        self.block_minor_findings_of_strict_rounds();
         let jobs = &mut self.history.jobs;
         // Nothing was reserved for these jobs, and their pool now has a price.
         let is_unreserved = |job: &Job| !job.is_running() && job.most_it_costs() == Money(0);
@@ -54,7 +57,7 @@ impl Review {
                 self.advance_round(plan, audit, shared);
                 if self.unfinished_round().is_none() && self.is_answered() && plan.earlier == self.earlier() {
                     match self.earned_pass(audit, shared.settings.floor) {
-                        Some(pass @ Pass::Clean { .. }) => self.pass_or_escalate(pass),
+                        Some(pass @ (Pass::Clean { .. } | Pass::Minor { .. })) => self.pass_or_escalate(pass),
                         _ if !self.get_ready(checks, shared) => {}
                         Some(pass) => self.pass_or_escalate(pass),
                         None => self.open_next_round(plan, audit, shared),
@@ -99,6 +102,7 @@ impl Review {
             audit: audit.clone(),
             earlier: plan.earlier.clone(),
             overflow: Overflow::default(),
+            fix: plan.fix.clone(),
             attempts: Attempts::default(),
             outcome: Outcome::Open,
         };
@@ -151,15 +155,16 @@ impl Review {
         let Some(Round { number, audit, .. }) = self.unfinished_round().cloned() else { return };
         let mut verdicts = Vec::new();
         for panel in audit.raising() {
-            let jobs = self.history.jobs.0.iter_mut().filter(|job| job.is_on(number, panel) && !job.is_collected);
-            for job in
-                jobs.filter(|job| job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty())))
+            let jobs =
+                (1..).zip(&mut self.history.jobs.0).filter(|(_, job)| job.is_on(number, panel) && !job.is_collected);
+            for (job_number, job) in jobs
+                .filter(|(_, job)| job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty())))
             {
                 job.is_collected = true;
-                verdicts.extend(job.verdict().map(<[_]>::to_vec));
+                verdicts.extend(job.verdict().map(|axes| (job_number, axes.to_vec())));
             }
         }
-        self.add_findings(number, Merged::of(verdicts.iter().map(Vec::as_slice)));
+        self.add_findings(number, Merged::of(verdicts.iter().map(|(job, axes)| (*job, &axes[..]))));
     }
 
     pub(super) fn end_round(&mut self, outcome: Outcome) {

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use brake1_common::{
-    ids::{FindingId, Sha},
-    instrument::Decision,
-};
+use brake1_common::ids::{FindingId, Sha};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator as _;
 
 use super::{
     Approval, Escalation, KeptFinding,
-    MoveKind::{self, Accept, Approve, Distinct, Override, Reject, Retry},
+    MoveKind::{self, Accept, Approve, Defer, Distinct, Override, Reject, Retry},
     Owed, Review, State,
 };
 use crate::config::Role;
@@ -34,8 +31,10 @@ impl State<'_> {
     /// The moves that the review waits for, the usual one first, and the findings that it waits on.
     fn asks(&self) -> (&'static [MoveKind], &[FindingId]) {
         match self {
-            Self::NeedsAuthor(Owed::Rulings(findings)) => (&[Accept, Reject], findings),
-            Self::Escalated(Escalation::Recurrence(findings)) => (&[Accept, Reject, Distinct, Override], findings),
+            Self::NeedsAuthor(Owed::Rulings(findings)) => (&[Accept, Reject, Defer], findings),
+            Self::Escalated(Escalation::Recurrence(findings)) => {
+                (&[Accept, Reject, Defer, Distinct, Override], findings)
+            }
             Self::Escalated(Escalation::StandingRejections(findings)) => (&[Override, Accept, Reject], findings),
             Self::Escalated(_) => (&[Retry, Override], &[]),
             Self::WaitingApproval(Approval::Apply(refused)) if refused.by_operator => (&[Override], &[]),
@@ -52,6 +51,9 @@ impl Review {
     /// Every move that is open in this state, which must be the review's own. Those that are asked come first.
     pub fn choices(&self, state: &State) -> Vec<Choice> {
         let ((asked_kinds, asked_findings), mut open) = (state.asks(), BTreeMap::<_, Vec<_>>::new());
+        let findings = &self.history.findings;
+        let major_first =
+            Vec::from_iter(findings.ids(|own| own.is_shown).into_iter().filter_map(|id| findings.named(id)));
         for kind in MoveKind::iter() {
             let rank = asked_kinds.iter().position(|asked| *asked == kind);
             if self.permit_now(kind).is_err() || (kind == MoveKind::Review && rank.is_none()) {
@@ -61,7 +63,7 @@ impl Review {
             if !kind.is_on_findings() {
                 open.insert((rank.is_none(), rank, kind, least_role), Vec::new());
             }
-            for finding in self.history.findings.iter().filter(|_| kind.is_on_findings()) {
+            for finding in major_first.iter().filter(|_| kind.is_on_findings()) {
                 let rank = rank.filter(|_| asked_findings.contains(&finding.id));
                 if let Some(role) =
                     [least_role, Role::Human].into_iter().find(|role| self.changes(finding, kind, *role))
@@ -85,8 +87,7 @@ impl Review {
     }
 
     fn changes(&self, finding: &KeptFinding, kind: MoveKind, role: Role) -> bool {
-        let is_same =
-            matches!((kind, finding.decision()), (Accept, Some(Decision::Accept)) | (Reject, Some(Decision::Reject)));
+        let is_same = kind.decision().is_some() && kind.decision() == finding.decision();
         (!is_same || self.answers_standing_rejection(finding.id, role))
             && self.permit_on(finding.id, kind, role, None).is_ok()
     }

@@ -88,7 +88,7 @@ impl Review {
             attempt: job.attempt,
             pool: name.clone(),
             model: model.clone(),
-            window: self.sizing().window().map_or(pool.window, |learned| learned.min(pool.window)),
+            window: self.sizing().under(pool).window().map_or(pool.window, |learned| learned.min(pool.window)),
             allowance: job.allowance.usd.min(pool.max_job),
             price,
             timeout: pool.timeout,

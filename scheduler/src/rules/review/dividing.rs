@@ -41,13 +41,17 @@ impl Review {
             return;
         }
         round.overflow.times += 1;
-        if round.overflow.times >= TIMES_BEFORE_ESCALATION {
-            return self.fall_short(Escalation::TooLong(window));
-        }
         let has_floor = round.audit.panels.iter().filter(|panel| jobs.verdicts(round.number, panel).count() >= floor);
         let kept = has_floor.map(|panel| panel.instrument.clone()).collect();
+        if let Some(pool) = shared.settings.pools.get(&self.history.terms.pool) {
+            self.planning.sizing = self.planning.sizing.under(pool);
+        }
         self.planning.sizing.divisions.push(Division { window, kept });
-        self.mark_for_plan();
+        if round.overflow.times >= TIMES_BEFORE_ESCALATION {
+            self.fall_short(Escalation::TooLong(window));
+        } else {
+            self.mark_for_plan();
+        }
     }
 
     /// Ends the open round, if there is one, until a human's `retry`.
@@ -60,7 +64,7 @@ impl Review {
 
     /// Whoever retries may have made the window larger, so the one that left no room is forgotten.
     pub(super) fn forget_window(&mut self, why: &Unshowable) {
-        if !matches!(why, Unshowable::Files { .. }) {
+        if !matches!(why, Unshowable::Files { .. } | Unshowable::TooDear { .. }) {
             self.planning.sizing = Sizing::default();
         }
     }

@@ -24,6 +24,8 @@ pub enum Escalation {
     CiOverdue { since: Timestamp, checks: Vec<String> },
     ReviewCeiling { ceiling: Money, estimate: Money },
     RoundTooDear { need: Money, budget: BudgetName },
+    // The review has had as many rounds with findings as the policy's `escalate_after` allows.
+    LongLoop,
     // The policy keeps a pass back until a human has seen these rejections.
     StandingRejections(Vec<FindingId>),
 }

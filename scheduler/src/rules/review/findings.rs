@@ -1,20 +1,21 @@
-//! Turns what evaluators raised into findings, and keeps their rulings. None is dropped, ranked or answered here.
+//! A review's findings, and their rulings. None is dropped or answered here.
 
-use std::{collections::BTreeSet, ops::Deref};
+use std::ops::Deref;
 
 use brake1_common::{
-    answer::{AxisAnswer, Found, Raised, Recurrence},
+    answer::{Comparison, Found, Raised, Severity},
     ids::FindingId,
     instrument::{Decision, Finding, Ruling},
 };
 
 use super::{
     attempts::Attempts,
+    merging::{self, Merged},
     round::{RecurrenceCheck, Round},
 };
 use crate::{
     config::{Role, policy::REQUIREMENT},
-    rules::reads::{Contents, Position},
+    rules::reads::{Contents, Lines, Position},
 };
 
 /// The findings of all rounds, in the order of their ids.
@@ -26,6 +27,12 @@ pub struct KeptFinding {
     pub id: FindingId,
     pub round: u32,
     pub merged: Merged,
+    /// The recurrence check has found that these are the same defect.
+    pub same: Vec<Merged>,
+    /// This finding is among the `same` of that one, and is never shown by itself.
+    pub joined_to: Option<FindingId>,
+    /// Whether the finding lies in the lines that were edited before its round, if any were.
+    pub is_in_fix: Option<bool>,
     /// The recurrence check has answered for the finding, or none was needed. Only then can it be ruled on.
     pub is_checked: bool,
     /// A finding is shown once it is checked, or sooner if the review escalates.
@@ -34,15 +41,7 @@ pub struct KeptFinding {
     pub ruled: Option<Ruled>,
     /// A human has let the finding stand, so it blocks nothing any more.
     pub is_waived: bool,
-}
-
-/// What one or more evaluators raised on the same axis and overlapping lines of one file.
-#[derive(Clone, Debug, Hash)]
-pub struct Merged {
-    pub axis: String,
-    /// This is never empty.
-    pub raised: Vec<Raised>,
-    pub raised_by: usize,
+    pub passed_as_minor: bool,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -55,80 +54,49 @@ pub struct Ruled {
     pub contents: Contents,
 }
 
-impl Merged {
-    /// Findings come in the order of the files, so that ids do not depend on which evaluator answered first.
-    pub fn of<'a>(verdicts: impl IntoIterator<Item = &'a [AxisAnswer]>) -> Vec<Self> {
-        let mut all = Vec::new();
-        for (evaluator, verdict) in verdicts.into_iter().enumerate() {
-            for axis in verdict {
-                all.extend(axis.findings.iter().map(|raised| (axis.id.as_str(), raised, evaluator)));
-            }
-        }
-        all.sort_by_key(|(axis, raised, _)| {
-            (*axis, &raised.path, raised.found, (raised.found == Found::Nowhere).then_some(&raised.quote), raised.line)
-        });
-
-        let (mut groups, mut evaluators) = (Vec::<Self>::new(), BTreeSet::new());
-        for (axis, raised, evaluator) in all {
-            if !groups.last().is_some_and(|group| group.touches(axis, raised)) {
-                groups.push(Self { axis: axis.to_owned(), raised: Vec::new(), raised_by: 0 });
-                evaluators.clear();
-            }
-            if let Some(group) = groups.last_mut() {
-                group.raised.push(raised.clone());
-                group.raised_by += usize::from(evaluators.insert(evaluator));
-            }
-        }
-        groups.sort_by_cached_key(|group| (group.raised[0].path.clone(), group.raised[0].line));
-        groups
-    }
-
-    /// The lines of a quote that is nowhere mean nothing, so only its text can match it to another.
-    fn touches(&self, axis: &str, other: &Raised) -> bool {
-        let overlaps = |own: &Raised| match own.found {
-            Found::Nowhere => own.quote == other.quote,
-            _ => own.line <= other.last_line && other.line <= own.last_line,
-        };
-        self.axis == axis
-            && self.raised.iter().any(|own| own.path == other.path && own.found == other.found && overlaps(own))
-    }
-
-    pub fn shown(&self, id: FindingId, round: u32) -> Finding {
-        // The widest quote is the likeliest to cover what each reason speaks of.
-        let widest = self.raised.iter().rev().max_by_key(|raised| raised.quote.len()).unwrap_or(&self.raised[0]);
-        Finding {
+impl KeptFinding {
+    fn new(id: FindingId, round: u32, merged: Merged, is_in_fix: Option<bool>) -> Self {
+        let (same, joined_to, is_checked, is_shown, repeats, ruled, is_waived, passed_as_minor) = Default::default();
+        Self {
             id,
             round,
-            axis: self.axis.clone(),
-            path: widest.path.clone(),
-            line: widest.line,
-            quote: widest.quote.clone(),
-            reasons: self.raised.iter().map(|raised| raised.reason.clone()).collect(),
-            raised_by: self.raised_by,
-            verified: widest.found != Found::Nowhere,
-            removed: widest.found == Found::AtBase,
-            repeats: None,
-            ruling: None,
-            overturned_by: None,
+            merged,
+            same,
+            joined_to,
+            is_in_fix,
+            is_checked,
+            is_shown,
+            repeats,
+            ruled,
+            is_waived,
+            passed_as_minor,
         }
     }
-}
 
-impl KeptFinding {
+    /// All that was raised of this defect.
+    pub fn group(&self) -> impl Iterator<Item = &Merged> + Clone {
+        [&self.merged].into_iter().chain(&self.same)
+    }
+
+    pub fn severity(&self) -> Severity {
+        merging::severity(self.group())
+    }
+
     /// The finding's own ruling, which a later one may have overturned.
     pub(super) fn decision(&self) -> Option<Decision> {
         self.ruled.as_ref().map(|ruled| ruled.ruling.decision)
     }
 
     pub fn needs_ruling(&self) -> bool {
-        self.is_checked && self.ruled.is_none() && !self.is_waived
+        self.is_checked && self.is_shown && self.ruled.is_none() && !self.is_waived && !self.passed_as_minor
     }
 
     /// The finding's acceptance, if that was of the very contents that are now at the head.
     pub(super) fn faults(&self, position: &Position) -> Option<&Ruled> {
         let ruled = self.ruled.as_ref().filter(|ruled| ruled.ruling.decision == Decision::Accept && !self.is_waived)?;
         // Where the change and its description disagree, either may be the one to mend.
-        let has_other_description = self.merged.axis == REQUIREMENT && ruled.contents != position.contents();
+        let has_other_description =
+            self.group().all(|own| own.axis == REQUIREMENT) && ruled.contents != position.contents();
         (ruled.contents.tree == position.tree && !has_other_description).then_some(ruled)
     }
 }
@@ -146,15 +114,25 @@ impl Findings {
         self.0.get((id.0 as usize).checked_sub(1)?)
     }
 
+    /// Major findings come first.
     pub fn ids(&self, is_wanted: impl Fn(&KeptFinding) -> bool) -> Vec<FindingId> {
-        self.iter().filter(|finding| is_wanted(finding)).map(|finding| finding.id).collect()
+        let mut wanted = Vec::from_iter(self.iter().filter(|finding| is_wanted(finding)));
+        wanted.sort_by_key(|finding| finding.severity());
+        wanted.into_iter().map(|finding| finding.id).collect()
     }
 
     pub fn shown(&self, finding: &KeptFinding) -> Finding {
         let overturner = self.overturner(finding);
         let ruling = overturner.unwrap_or(finding).ruled.as_ref().map(|ruled| ruled.ruling.clone());
         let overturned_by = overturner.map(|repeat| repeat.id);
-        Finding { repeats: finding.repeats, ruling, overturned_by, ..finding.merged.shown(finding.id, finding.round) }
+        let KeptFinding { id, round, repeats, passed_as_minor, .. } = *finding;
+        Finding {
+            repeats,
+            ruling,
+            overturned_by,
+            passed_as_minor,
+            ..merging::shown(&finding.merged, &finding.same, id, round)
+        }
     }
 
     /// The decision that is in force.
@@ -171,15 +149,18 @@ impl Findings {
         repeats.max_by_key(|own| (own.round, own.decision() == Some(Decision::Accept)))
     }
 
-    /// The repeat by whose acceptance a human has overturned this finding's rejection.
+    /// The repeat by whose acceptance a human has overturned this finding's rejection or deferral.
     pub(super) fn overturner(&self, finding: &KeptFinding) -> Option<&KeptFinding> {
-        finding.decision().filter(|decision| *decision == Decision::Reject)?;
+        finding.decision().filter(|decision| decision.declines())?;
         self.last_repeat(finding).filter(|repeat| repeat.decision() == Some(Decision::Accept))
     }
 
     /// What evaluators are told of. Where the rulings on one defect differ, they are told only of the last.
     pub(super) fn settled(&self) -> Vec<Finding> {
-        let stands = |own: &&KeptFinding| self.last_repeat(own).is_none_or(|last| last.decision() == own.decision());
+        let stands = |own: &&KeptFinding| {
+            self.last_repeat(own)
+                .is_none_or(|last| last.decision().map(Decision::declines) == own.decision().map(Decision::declines))
+        };
         self.iter().filter(|own| own.ruled.is_some()).filter(stands).map(|own| self.shown(own)).collect()
     }
 
@@ -198,48 +179,73 @@ impl Findings {
         let known = self.len();
         for merged in raised {
             // A late reason joins only a finding that is still to be ruled on, or the ruling would bury it.
-            let twin = self.0[..known].iter_mut().find(|own| {
-                let is_open = own.round == round.number && own.ruled.is_none() && !own.is_waived;
-                is_open && merged.raised.iter().any(|raised| own.merged.touches(&merged.axis, raised))
-            });
-            if let Some(KeptFinding { merged: twin, .. }) = twin {
-                twin.raised.extend(merged.raised);
-                twin.raised_by = (twin.raised_by + merged.raised_by).min(round.audit.evaluators);
-            } else {
-                let (id, (is_checked, is_shown, repeats, ruled, is_waived)) =
-                    (FindingId(self.len() as u32 + 1), Default::default());
-                self.0.push(KeptFinding {
-                    id,
-                    round: round.number,
-                    merged,
-                    is_checked,
-                    is_shown,
-                    repeats,
-                    ruled,
-                    is_waived,
-                });
+            let is_open = |own: &KeptFinding| own.round == round.number && (own.needs_ruling() || !own.is_checked);
+            match self.0[..known].iter_mut().find(|own| is_open(own) && own.merged.takes(&merged)) {
+                Some(twin) => twin.merged.take(merged),
+                None => {
+                    let is_in_fix =
+                        (!round.fix.is_empty()).then(|| merged.raised.iter().any(|own| lies_in(own, &round.fix)));
+                    self.0.push(KeptFinding::new(FindingId(self.len() as u32 + 1), round.number, merged, is_in_fix));
+                }
             }
         }
         self.len() > known
     }
 
-    /// The check that the oldest unchecked findings need. Those with nothing settled before them are shown at once.
-    pub(super) fn next_check(&mut self) -> Option<RecurrenceCheck> {
-        loop {
-            let round = self.iter().find(|finding| !finding.is_checked)?.round;
-            let findings = self.ids(|finding| !finding.is_checked && finding.round == round);
-            let settled = self.ids(|finding| finding.ruled.is_some() && finding.round < round);
-            if !settled.is_empty() {
-                return Some(RecurrenceCheck { round, findings, settled, attempts: Attempts::default() });
-            }
-            self.show(&findings, &[]);
+    /// The check that the oldest unchecked findings are due. It may have nothing to compare.
+    pub(super) fn next_check(&self) -> Option<RecurrenceCheck> {
+        let round = self.iter().find(|finding| !finding.is_checked)?.round;
+        let findings = self.ids(|finding| !finding.is_checked && finding.round == round);
+        let settled = self.ids(|finding| finding.ruled.is_some() && finding.round < round);
+        Some(RecurrenceCheck { round, findings, settled, attempts: Attempts::default() })
+    }
+
+    /// Joins the findings that are one defect under the first of their ids, and shows them. A group repeats if any of
+    /// its members does.
+    pub(super) fn take_comparison(&mut self, ids: &[FindingId], Comparison { recurrences, same }: &Comparison) {
+        for recurrence in recurrences.iter().rev() {
+            self.at(recurrence.finding).repeats = Some(recurrence.repeats);
+        }
+        for group in same {
+            // An escalation may have shown a finding already, and then it keeps its id.
+            let members = group.iter().filter_map(|id| self.named(*id)).filter(|own| !own.is_shown);
+            let mut heads = Vec::from_iter(members.map(|own| self.head_of(own.id)));
+            heads.sort_unstable();
+            heads.dedup();
+            heads.iter().skip(1).for_each(|id| self.join(heads[0], *id));
+        }
+        for finding in self.0.iter_mut().filter(|finding| ids.contains(&finding.id)) {
+            (finding.is_checked, finding.is_shown) = (true, finding.joined_to.is_none());
         }
     }
 
-    pub(super) fn show(&mut self, ids: &[FindingId], recurrences: &[Recurrence]) {
-        for finding in self.0.iter_mut().filter(|finding| ids.contains(&finding.id)) {
-            (finding.is_checked, finding.is_shown) = (true, true);
-            finding.repeats = recurrences.iter().find(|found| found.finding == finding.id).map(|found| found.repeats);
-        }
+    /// The finding under whose id this one is shown.
+    pub(super) fn head_of(&self, id: FindingId) -> FindingId {
+        std::iter::successors(Some(id), |id| self.named(*id)?.joined_to).last().unwrap_or(id)
     }
+
+    fn join(&mut self, head: FindingId, member: FindingId) {
+        let member = self.at(member);
+        member.joined_to = Some(head);
+        let (repeats, is_in_fix) = (member.repeats.take(), member.is_in_fix);
+        let group = [vec![member.merged.clone()], std::mem::take(&mut member.same)].concat();
+        let head = self.at(head);
+        head.same.extend(group);
+        (head.repeats, head.is_in_fix) = (head.repeats.or(repeats), head.is_in_fix.max(is_in_fix));
+    }
+
+    /// The findings that are not a member of another.
+    pub(super) fn heads_mut(&mut self) -> impl Iterator<Item = &mut KeptFinding> {
+        self.0.iter_mut().filter(|finding| finding.joined_to.is_none())
+    }
+
+    pub(super) fn at(&mut self, id: FindingId) -> &mut KeptFinding {
+        &mut self.0[id.0 as usize - 1]
+    }
+}
+
+fn lies_in(raised: &Raised, fix: &[Lines]) -> bool {
+    let overlaps =
+        |lines: &Lines| lines.path == raised.path && lines.first <= raised.last_line && raised.line <= lines.last;
+    raised.found == Found::AtHead && fix.iter().any(overlaps)
 }

@@ -5,12 +5,15 @@ mod attempts;
 mod choices;
 mod claims;
 mod comments;
+mod comparing;
 mod dividing;
 mod escalation;
 mod findings;
 mod funding;
 mod job;
 mod jobs;
+mod long_loop;
+pub mod merging;
 mod moves;
 mod passing;
 mod readiness;
@@ -28,8 +31,25 @@ use brake1_common::{ids::ReviewId, instrument::Finding};
 use jiff::Timestamp;
 
 pub use self::{
-    attempts::Attempts, choices::Choice, comments::*, dividing::Overflow, escalation::*, findings::*, funding::*,
-    job::*, jobs::Jobs, moves::*, passing::*, readiness::*, reading::*, round::*, saved::*, shared::*, state::*,
+    attempts::Attempts,
+    choices::Choice,
+    comments::*,
+    dividing::Overflow,
+    escalation::*,
+    findings::*,
+    funding::*,
+    job::*,
+    jobs::Jobs,
+    long_loop::{LONG_FROM, Length},
+    merging::Merged,
+    moves::*,
+    passing::*,
+    readiness::*,
+    reading::*,
+    round::*,
+    saved::*,
+    shared::*,
+    state::*,
 };
 use crate::rules::{
     money::Reservation,
@@ -53,6 +73,7 @@ pub struct Review {
     planning: Planning,
     readiness: Readiness,
     passes: Passes,
+    length: Length,
     funding: Funding,
     recurrence_check: Option<RecurrenceCheck>,
     conversation: Conversation,
@@ -157,6 +178,12 @@ impl Review {
     pub fn active_at(&self) -> Timestamp {
         let round = self.history.rounds.last().map(|round| round.ended_at.unwrap_or(round.opened_at));
         round.max(self.history.moves.last().map(|recorded| recorded.time)).unwrap_or(self.opened_at)
+    }
+
+    /// A branch may have several stored reviews, one for each worktree or spelling of its URL. The greatest counts, so
+    /// that no escalation is lost among them.
+    pub fn precedence(&self) -> (bool, Timestamp) {
+        (self.escalations.current().is_some(), self.active_at())
     }
 
     /// The earlier findings that evaluators are told of. A round freezes them when it opens.

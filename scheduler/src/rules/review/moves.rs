@@ -2,7 +2,7 @@
 
 use brake1_common::{
     ids::{FindingId, PoolName, ReviewId, Sha},
-    instrument::Baseline,
+    instrument::{Baseline, Decision},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,11 @@ pub enum Move {
         reason: Option<String>,
     },
     Reject {
+        findings: Vec<FindingId>,
+        reason: String,
+    },
+    /// The findings are true, and not for this change.
+    Defer {
         findings: Vec<FindingId>,
         reason: String,
     },
@@ -73,6 +78,7 @@ pub enum Move {
 pub enum MoveKind {
     Accept,
     Reject,
+    Defer,
     Distinct,
     Retry,
     Approve,
@@ -111,6 +117,8 @@ pub enum Refusal {
     // The finding may be a repeat, on which only a human rules.
     Unchecked(FindingId),
     Overturned { finding: FindingId, by: FindingId },
+    Joined { finding: FindingId, to: FindingId },
+    PassedAsMinor(FindingId),
     AlreadyRuled(FindingId),
     Waived(FindingId),
     RejectionIsFinal(FindingId),
@@ -139,7 +147,17 @@ impl MoveKind {
     }
 
     pub fn is_on_findings(self) -> bool {
-        matches!(self, Self::Accept | Self::Reject | Self::Distinct)
+        matches!(self, Self::Accept | Self::Reject | Self::Defer | Self::Distinct)
+    }
+
+    /// The decision that a ruling makes.
+    pub fn decision(self) -> Option<Decision> {
+        match self {
+            Self::Accept => Some(Decision::Accept),
+            Self::Reject => Some(Decision::Reject),
+            Self::Defer => Some(Decision::Defer),
+            _ => None,
+        }
     }
 
     pub fn is_on_head(self) -> bool {
@@ -147,7 +165,7 @@ impl MoveKind {
     }
 
     pub fn needs_reason(self) -> bool {
-        matches!(self, Self::Reject | Self::Override | Self::Escaped)
+        matches!(self, Self::Reject | Self::Defer | Self::Override | Self::Escaped)
     }
 
     pub(super) fn needs_human(self) -> bool {
@@ -159,6 +177,7 @@ impl MoveKind {
         Some(match self {
             Self::Accept => Move::Accept { findings, reason },
             Self::Reject => Move::Reject { findings, reason: reason.unwrap_or_default() },
+            Self::Defer => Move::Defer { findings, reason: reason.unwrap_or_default() },
             Self::Distinct => Move::Distinct { findings, reason },
             Self::Retry => Move::Retry { reason },
             Self::Approve => Move::Approve { reason, at },
@@ -174,6 +193,7 @@ impl Move {
         match self {
             Self::Accept { .. } | Self::AcceptAll { .. } => MoveKind::Accept,
             Self::Reject { .. } => MoveKind::Reject,
+            Self::Defer { .. } => MoveKind::Defer,
             Self::Distinct { .. } => MoveKind::Distinct,
             Self::Retry { .. } => MoveKind::Retry,
             Self::Approve { .. } => MoveKind::Approve,
@@ -184,7 +204,10 @@ impl Move {
 
     pub fn findings(&self) -> &[FindingId] {
         match self {
-            Self::Accept { findings, .. } | Self::Reject { findings, .. } | Self::Distinct { findings, .. } => findings,
+            Self::Accept { findings, .. }
+            | Self::Reject { findings, .. }
+            | Self::Defer { findings, .. }
+            | Self::Distinct { findings, .. } => findings,
             _ => &[],
         }
     }
@@ -195,7 +218,10 @@ impl Move {
 
     pub fn reason(&self) -> Option<&str> {
         match self {
-            Self::Reject { reason, .. } | Self::Override { reason, .. } | Self::Escaped { reason } => Some(reason),
+            Self::Reject { reason, .. }
+            | Self::Defer { reason, .. }
+            | Self::Override { reason, .. }
+            | Self::Escaped { reason } => Some(reason),
             Self::Accept { reason, .. }
             | Self::AcceptAll { reason }
             | Self::Distinct { reason, .. }

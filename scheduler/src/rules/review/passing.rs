@@ -3,12 +3,14 @@
 use brake1_common::{ids::Sha, instrument::Decision};
 use jiff::Timestamp;
 
-use super::{Escalation, History, Outcome, Review, Standing};
+use super::{Escalation, History, Outcome, Review, Round, Standing};
 use crate::rules::reads::{Audit, Confidence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     Clean { round: u32 },
+    // All that the round raised is minor, and it came after the strict rounds.
+    Minor { round: u32 },
     // No evaluator has seen these contents.
     CapSpent,
     Override,
@@ -58,13 +60,13 @@ impl Review {
         let History { rounds, jobs, findings, terms, .. } = &self.history;
         // Any round will do that asked the very same of the very same baseline: its verdicts are not bought again.
         let clean = rounds.iter().rev().find(|round| {
-            round.outcome == Outcome::Clean
-                && round.baseline == self.position.baseline
+            round.baseline == self.position.baseline
+                && self.has_passed(round)
                 && round.audit.gating().eq(audit.gating())
                 && round.has_floor(jobs, floor)
         });
-        if let Some(round) = clean {
-            return Some(Pass::Clean { round: round.number });
+        if let Some(&Round { number: round, outcome, .. }) = clean {
+            return Some(if outcome == Outcome::Clean { Pass::Clean { round } } else { Pass::Minor { round } });
         }
         if findings.iter().any(|finding| finding.faults(&self.position).is_some()) {
             return None;
@@ -76,7 +78,7 @@ impl Review {
     /// Passes, unless the policy wants a human to see the rejections first.
     pub(super) fn pass_or_escalate(&mut self, pass: Pass) {
         let findings = &self.history.findings;
-        let rejected = findings.ids(|own| findings.decision(own) == Some(Decision::Reject) && !own.is_waived);
+        let rejected = findings.ids(|own| findings.decision(own).is_some_and(Decision::declines) && !own.is_waived);
         if self.history.terms.hold_on_rejections && !rejected.is_empty() {
             self.escalations.raise(Escalation::StandingRejections(rejected));
         } else {

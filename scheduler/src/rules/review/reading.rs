@@ -116,14 +116,15 @@ impl Review {
         let wants = if shared.is_passive {
             Wants::Skip { is_in_doubt: self.needs_policy_in_force() }
         } else if is_unready || self.plan_due(&shared.settings).is_some_and(|due| due <= shared.now) {
-            Wants::Plan(PlanRequest {
+            Wants::Plan(Box::new(PlanRequest {
                 trial: self.planning.trial.clone(),
                 earlier: self.earlier(),
+                past: self.past(),
                 sizing: self.planning.sizing.clone(),
                 intent: self.history.intent.clone(),
                 has_unfinished_round: self.unfinished_round().is_some(),
                 last_plan: self.reads.plan.clone(),
-            })
+            }))
         } else {
             Wants::Position
         };
@@ -239,8 +240,8 @@ impl Review {
 
     /// The review lets a change through unseen, on the word of a policy that may have changed or was only being tried.
     fn needs_policy_in_force(&self) -> bool {
-        let is_capped = self.standing_pass() == Some(Pass::CapSpent);
-        self.is_skipped_by_policy() || (is_capped && self.history.terms.trial.policy.is_some())
+        let is_lenient = matches!(self.standing_pass(), Some(Pass::CapSpent | Pass::Minor { .. }));
+        self.is_skipped_by_policy() || (is_lenient && self.history.terms.trial.policy.is_some())
     }
 
     fn is_skipped_by_policy(&self) -> bool {

@@ -1,14 +1,14 @@
 //! How a job ends: where its verdict goes, and which stops use up an attempt.
 
 use brake1_common::{
-    answer::{Answer, AxisAnswer, Cause, Recurrence, Stop},
+    answer::{Answer, AxisAnswer, Cause, Stop},
     ids::{JobId, PoolName},
     own_stop::OwnStop,
     wire::Report,
 };
 use jiff::Timestamp;
 
-use super::{Count, End, Escalation, EscalationCause, Job, JobState, Merged, Notice, Review, Shared, Task, verdict};
+use super::{Count, End, Job, JobState, Merged, Notice, Review, Shared, Task, verdict};
 use crate::rules::pools::Refused;
 
 /// After being turned away this often while others got through, a job is taken to be at fault itself.
@@ -44,7 +44,7 @@ impl Review {
             Answer::Axes(axes) => self.take_verdict(&claim.job, axes, shared.now),
             Answer::Recurrences(found) => {
                 job.end(End::Verdict(Vec::new()), shared.now);
-                self.take_recurrences(&task, &found, shared.now);
+                self.take_comparison(&task, &found, shared.now);
             }
         }
         shared.pools.got_through(&pool, started_at, &shared.settings, shared.now);
@@ -57,7 +57,7 @@ impl Review {
         let (number, Task::Evaluate { slot, panel }) = (job.round, job.task.clone()) else { return };
         let round = &self.history.rounds[number as usize - 1];
         let is_late = round.is_complete() && round.audit.raising().any(|own| *own == panel);
-        let raised_late = is_late.then(|| Merged::of([&axes[..]]));
+        let raised_late = is_late.then(|| Merged::of([(id.number, &axes[..])]));
         job.end(End::Verdict(axes), now);
         job.is_collected = is_late;
         // The verdict may complete a round that waits for the money to replace it.
@@ -66,21 +66,6 @@ impl Review {
             self.history.jobs.cancel_surplus(number, &panel, slot, round.audit.evaluators, now);
         }
         raised_late.into_iter().for_each(|raised| self.add_findings(number, raised));
-    }
-
-    /// The first valid answer counts, late or not, unless the check has escalated: the `retry` that ends that asks again.
-    fn take_recurrences(&mut self, task: &Task, found: &[Recurrence], now: Timestamp) {
-        let has_escalated = self.escalations.has(EscalationCause::CheckFellShort);
-        let Some(check) = self.recurrence_check.take_if(|check| check.task() == *task && !has_escalated) else {
-            return;
-        };
-        self.history.findings.show(&check.findings, found);
-        let repeats = self.history.findings.ids(|finding| finding.repeats.is_some() && finding.needs_ruling());
-        if !repeats.is_empty() {
-            self.escalations.raise(Escalation::Recurrence(repeats));
-        }
-        self.history.jobs.cancel(now, |job| job.task == *task);
-        self.funding.wait = None;
     }
 
     /// A job that was cancelled or given up for lost has had its end already, and only its usage is news.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Settings,
-    rules::reads::{Audit, Contents},
+    rules::reads::{Audit, Contents, Lines},
 };
 
 #[derive(Clone, Debug, Hash)]
@@ -29,6 +29,8 @@ pub struct Round {
     pub audit: Audit,
     /// The earlier findings are frozen when the round opens, and dropped when it ends.
     pub earlier: Vec<Finding>,
+    /// The lines that were edited since the last round are kept for as long as `earlier`.
+    pub fix: Vec<Lines>,
     pub attempts: Attempts,
     pub overflow: Overflow,
     pub outcome: Outcome,
@@ -45,7 +47,7 @@ pub enum Outcome {
     Short,
 }
 
-/// Asks a model whether any of a round's findings is, in substance, one that a ruling has settled.
+/// Asks a model which of a round's findings are the same defect, and whether any is one that a ruling has settled.
 #[derive(Clone, Debug, Hash)]
 pub struct RecurrenceCheck {
     pub round: u32,
@@ -76,7 +78,7 @@ impl Round {
     pub(super) fn end(&mut self, outcome: Outcome) {
         self.outcome = outcome;
         if outcome != Outcome::Short {
-            self.earlier = Vec::new();
+            (self.earlier, self.fix) = Default::default();
         }
     }
 

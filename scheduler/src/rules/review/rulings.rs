@@ -29,6 +29,7 @@ impl Review {
         match &made {
             Move::Accept { .. } | Move::AcceptAll { .. } => self.rule(&made, Decision::Accept, actor),
             Move::Reject { .. } => self.rule(&made, Decision::Reject, actor),
+            Move::Defer { .. } => self.rule(&made, Decision::Defer, actor),
             Move::Distinct { findings, .. } => findings.iter().for_each(|id| self.distinguish(*id)),
             Move::Retry { .. } => self.retry(),
             Move::Approve { .. } => self.approve(),
@@ -38,7 +39,7 @@ impl Review {
                 reason: reason.clone(),
                 by: actor.name.clone(),
                 head: pass.head.clone(),
-                reverified: matches!(pass.by, Pass::Clean { .. }),
+                reverified: matches!(pass.by, Pass::Clean { .. } | Pass::Minor { .. }),
             })),
         }
         if self.standing.is_none() && made.kind() != MoveKind::Escaped {
@@ -96,9 +97,11 @@ impl Review {
         role: Role,
         reason: Option<&str>,
     ) -> Result<(), Refusal> {
+        let head = self.history.findings.head_of(id);
+        refuse_if(head != id, Refusal::Joined { finding: id, to: head })?;
         let finding = self.history.findings.named(id).filter(|own| own.is_shown).ok_or(Refusal::NoSuchFinding(id))?;
         refuse_if(!finding.is_checked, Refusal::Unchecked(id))?;
-        let decision = if kind == MoveKind::Accept { Decision::Accept } else { Decision::Reject };
+        refuse_if(finding.passed_as_minor, Refusal::PassedAsMinor(id))?;
         match &finding.ruled {
             _ if kind == MoveKind::Distinct => {
                 refuse_if(!self.escalations.findings(EscalationCause::Recurrence).contains(&id), Refusal::NoRepeat(id))
@@ -110,11 +113,11 @@ impl Review {
             _ if let Some(repeat) = self.history.findings.overturner(finding) => {
                 Err(Refusal::Overturned { finding: id, by: repeat.id })
             }
-            Some(Ruled { ruling, .. }) if ruling.decision == decision => {
+            Some(Ruled { ruling, .. }) if Some(ruling.decision) == kind.decision() => {
                 refuse_if(reason.is_some() && reason != ruling.reason.as_deref(), Refusal::AlreadyRuled(id))
             }
             _ if finding.is_waived => Err(Refusal::Waived(id)),
-            Some(ruled) if ruled.ruling.decision == Decision::Reject => Err(Refusal::RejectionIsFinal(id)),
+            Some(ruled) if ruled.ruling.decision.declines() => Err(Refusal::RejectionIsFinal(id)),
             Some(ruled) if ruled.after_round < self.history.rounds.len() || self.standing_pass().is_some() => {
                 Err(Refusal::AcceptedEarlier(id))
             }
@@ -130,8 +133,8 @@ impl Review {
     fn rule(&mut self, made: &Move, decision: Decision, actor: &Actor) {
         for &id in made.findings() {
             let (is_standing, rounds) = (self.answers_standing_rejection(id, actor.role), &self.history.rounds);
-            let finding = &mut self.history.findings.0[id.0 as usize - 1];
-            if finding.decision() == Some(decision) {
+            let finding = self.history.findings.at(id);
+            if finding.decision() == Some(decision) || (is_standing && decision.declines()) {
                 finding.is_waived |= is_standing;
             } else {
                 let raised_on = || rounds[finding.round as usize - 1].contents.clone();
@@ -147,7 +150,7 @@ impl Review {
     }
 
     fn distinguish(&mut self, id: FindingId) {
-        self.history.findings.0[id.0 as usize - 1].repeats = None;
+        self.history.findings.at(id).repeats = None;
         self.escalations.answer(id);
     }
 
@@ -156,6 +159,7 @@ impl Review {
             match (escalation, &mut self.recurrence_check) {
                 (Escalation::ReviewCeiling { ceiling, estimate }, _) => self.renew_ceiling(ceiling, estimate),
                 (Escalation::CheckFellShort, Some(check)) => check.attempts.renew(),
+                (Escalation::LongLoop, _) => self.grant_more_rounds(),
                 (Escalation::Unshowable(why), _) => self.forget_window(&why),
                 _ => {}
             }
@@ -179,7 +183,8 @@ impl Review {
     fn override_gate(&mut self, now: Timestamp) {
         self.supersede(now);
         self.history.jobs.cancel(now, |_| true);
-        for finding in &mut self.history.findings.0 {
+        self.grant_more_rounds();
+        for finding in self.history.findings.heads_mut() {
             (finding.is_shown, finding.is_checked, finding.is_waived) = (true, true, true);
         }
         (self.recurrence_check, self.funding.wait) = (None, None);

@@ -4,7 +4,8 @@ use brake1_common::ids::ReviewId;
 use jiff::Timestamp;
 
 use super::{
-    Conversation, Escalations, Funding, History, Passes, Planning, Readiness, RecurrenceCheck, Review, Shared, Standing,
+    Conversation, Escalations, Funding, History, Length, Passes, Planning, Readiness, RecurrenceCheck, Review, Shared,
+    Standing,
 };
 use crate::rules::reads::{Position, Subject};
 
@@ -23,6 +24,7 @@ pub struct Saved {
     pub planning: Planning,
     pub readiness: Readiness,
     pub passes: Passes,
+    pub length: Length,
     pub funding: Funding,
     pub recurrence_check: Option<RecurrenceCheck>,
     pub conversation: Conversation,
@@ -32,7 +34,7 @@ pub struct Saved {
 macro_rules! copied {
     ($into:ident { $($own:tt)* } from $from:ident) => {
         copied!($into { $($own)* } from $from: id subject opened_at inherits heir position is_closed standing
-            escalations planning readiness passes funding recurrence_check conversation)
+            escalations planning readiness passes length funding recurrence_check conversation)
     };
     ($into:ident { $($own:tt)* } from $from:ident: $($field:ident)*) => {
         $into { $($field: Clone::clone(&$from.$field),)* $($own)* }
@@ -51,7 +53,7 @@ impl Review {
 
     pub(in crate::rules) fn new(id: ReviewId, subject: Subject, position: Position, now: Timestamp) -> Self {
         let (inherits, heir, is_closed, standing, escalations, planning, readiness) = Default::default();
-        let (passes, funding, recurrence_check, conversation) = Default::default();
+        let (passes, length, funding, recurrence_check, conversation) = Default::default();
         let saved = Saved {
             id,
             subject,
@@ -65,6 +67,7 @@ impl Review {
             planning,
             readiness,
             passes,
+            length,
             funding,
             recurrence_check,
             conversation,
@@ -87,5 +90,14 @@ impl Review {
             self.update(shared);
         }
         Self { id, subject, position, inherits: Some(self.id.clone()), ..heir }
+    }
+
+    /// The pull request is open again, and its branch has been reviewed meanwhile, starting from this review.
+    pub(in crate::rules) fn take_back(&mut self, of_branch: &mut Self, shared: &mut Shared) {
+        let new = Self::new(self.id.clone(), self.subject.clone(), self.position.clone(), shared.now);
+        let heir = of_branch.hand_down(new, shared);
+        let Self { inherits, conversation, reads, reservation, .. } = std::mem::replace(self, heir);
+        (of_branch.inherits, self.conversation, self.reads, self.reservation) =
+            (inherits, conversation, reads, reservation);
     }
 }

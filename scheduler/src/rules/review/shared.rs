@@ -47,6 +47,7 @@ pub enum Action {
 #[derive(Debug)]
 pub enum Notice {
     Escalation(ReviewId, Escalation),
+    Long(ReviewId),
     Outage(PoolName, Outage),
     SpentBudget { balance: Balance, renewed_at: Timestamp },
 }

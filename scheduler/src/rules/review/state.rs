@@ -191,8 +191,10 @@ impl Review {
     /// The findings that someone has to act on.
     pub fn pending(&self) -> Vec<FindingId> {
         let rejected = self.escalations.findings(EscalationCause::StandingRejections);
-        let unruled = self.history.findings.ids(|own| own.needs_ruling() || (own.is_shown && !own.is_checked));
-        [&unruled, &self.unfixed(), rejected].concat()
+        let ruled = [&self.unfixed(), rejected].concat();
+        self.history
+            .findings
+            .ids(|own| own.needs_ruling() || (own.is_shown && !own.is_checked) || ruled.contains(&own.id))
     }
 
     /// The skip that was decided for this baseline, even if something else now comes first in `state`.

@@ -3,10 +3,7 @@
 use brake1_common::{ids::JobId, usage::Money, wire::Reply};
 use jiff::Timestamp;
 
-use super::{
-    Action, Count, Escalation, EscalationCause, FundingWait, Job, JobState, Notice, Outcome, Review, Shared,
-    attempts::Step,
-};
+use super::{Action, Count, FundingWait, Job, JobState, Notice, Outcome, Review, Shared, attempts::Step};
 use crate::{
     config::Settings,
     rules::{
@@ -50,6 +47,7 @@ impl Review {
         self.divide_again(shared);
         self.show_findings_in_hand();
         self.advance_recurrence_check(shared);
+        self.watch_length(shared);
         self.show_findings_in_hand();
         self.queue_for_money(shared);
         self.account(shared);
@@ -74,7 +72,7 @@ impl Review {
     fn show_findings_in_hand(&mut self) {
         if self.escalations.current().is_some() {
             self.collect_findings();
-            self.history.findings.0.iter_mut().for_each(|finding| finding.is_shown = true);
+            self.history.findings.heads_mut().for_each(|finding| finding.is_shown = true);
         }
     }
 
@@ -117,40 +115,6 @@ impl Review {
             _ => None,
         };
         self.reservation.wait(waiter, self.planning.is_due, &mut shared.budgets);
-    }
-
-    pub(super) fn recurrence_step(&self, settings: &Settings) -> Option<Step> {
-        let check =
-            self.recurrence_check.as_ref().filter(|_| !self.escalations.has(EscalationCause::CheckFellShort))?;
-        Some(check.step(&self.history.jobs, settings))
-    }
-
-    /// This needs no reading, since the check is about findings and outlives a push.
-    fn advance_recurrence_check(&mut self, shared: &Shared) {
-        if self.heir.is_some() {
-            return;
-        }
-        self.recurrence_check = self.recurrence_check.take().or_else(|| self.history.findings.next_check());
-        let is_retry = match self.recurrence_step(&shared.settings) {
-            Some(Step::Continue) => false,
-            Some(Step::RetryAt(at)) if at <= shared.now => true,
-            Some(Step::Exhausted) => return self.escalations.raise(Escalation::CheckFellShort),
-            _ => return,
-        };
-        let allowances = self.fund(&[Money(0)], true, shared);
-        let Some((&[allowance], check)) = allowances.as_deref().zip(self.recurrence_check.as_mut()) else { return };
-        if is_retry {
-            check.attempts.begin_next();
-        }
-        let pool = self.history.terms.pool.clone();
-        self.history.jobs.0.push(Job::waiting(
-            check.round,
-            check.attempts.current,
-            check.task(),
-            pool,
-            allowance,
-            shared.now,
-        ));
     }
 
     fn list_jobs(&mut self, shared: &mut Shared) {

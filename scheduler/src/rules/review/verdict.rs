@@ -26,9 +26,12 @@ pub fn judge(task: &Task, answer: Answer, run: &Run, answered: &[String]) -> Ans
             unanswered.map_or(Answer::Axes(answers), |axis| stopped(OwnStop::UnansweredAxis(axis)))
         }
         (Task::Recurrence { findings, settled }, Answer::Recurrences(found), None) => {
-            match found.iter().find(|pair| !findings.contains(&pair.finding) || !settled.contains(&pair.repeats)) {
-                Some(pair) => stopped(OwnStop::UnknownPair(pair)),
-                None => Answer::Recurrences(found),
+            let mut pairs = found.recurrences.iter();
+            let unknown = pairs.find(|pair| !findings.contains(&pair.finding) || !settled.contains(&pair.repeats));
+            match (unknown, found.same.iter().flatten().find(|id| !findings.contains(id))) {
+                (Some(pair), _) => stopped(OwnStop::UnknownPair(pair)),
+                (_, Some(id)) => stopped(OwnStop::NotNew(*id)),
+                (None, None) => Answer::Recurrences(found),
             }
         }
         _ => stopped(OwnStop::OtherTask),

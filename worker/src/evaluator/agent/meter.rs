@@ -17,6 +17,10 @@ use crate::{Controls, Outcome};
 pub const ANSWER_TOKENS: u64 = 4_000;
 /// No tokenizer packs ordinary text tighter than this, so a lower count means that the server cut the prompt.
 const MOST_BYTES_PER_TOKEN: u64 = 8;
+/// A server's window is a multiple of the first, so a count just under one is in doubt sooner.
+const WINDOW_STEP: u64 = 4_096;
+const JUST_UNDER: u64 = 16;
+const USUAL_BYTES_PER_TOKEN: u64 = 4;
 const SHORTEST_PROMPT_TO_DOUBT: usize = 16_000;
 
 pub struct Meter<'a> {
@@ -103,7 +107,9 @@ impl<'a> Meter<'a> {
     pub fn check_uncut(&self, response: &Response, prompt_bytes: usize) -> Result<(), Stop> {
         let counted = response.usage.map_or(0, |usage| usage.tokens() - usage.output);
         let is_in_doubt = prompt_bytes > SHORTEST_PROMPT_TO_DOUBT && models::window(&self.grant.model).is_none();
-        if is_in_doubt && (1..prompt_bytes as u64 / MOST_BYTES_PER_TOKEN).contains(&counted) {
+        let fills_a_window = counted.wrapping_neg() % WINDOW_STEP < JUST_UNDER;
+        let bytes_per_token = if fills_a_window { USUAL_BYTES_PER_TOKEN } else { MOST_BYTES_PER_TOKEN };
+        if is_in_doubt && (1..prompt_bytes as u64 / bytes_per_token).contains(&counted) {
             let message = format!(
                 "the provider counted {counted} tokens in a prompt of {} KB, so it has cut it",
                 prompt_bytes / 1_000

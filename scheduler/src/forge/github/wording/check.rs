@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use brake1_common::{
     ids::{Digest, ReviewId},
     instrument::{Decision, Finding},
-    text::{capitalised, count, join, shorten, visible},
+    text::{capitalised, count, join, name_of, shorten, visible},
 };
 use serde_json::{Value, json};
 
@@ -69,8 +69,9 @@ pub fn status_digest(state: &str, description: &str) -> String {
 pub fn check(postings: &[Posting]) -> Option<Check> {
     let &Posting { clearance, pull, ref status, .. } = postings.first()?;
     let whose = if postings.len() > 1 { format!("Pull request {}: ", pull.number) } else { String::new() };
-    let title =
-        format!("{}{whose}{}", if clearance == Clearance::Advisory { "Advisory. " } else { "" }, headline(status));
+    let advisory = if clearance == Clearance::Advisory { "Advisory. " } else { "" };
+    let long = if status.long && !status.state.lets_merge() { "Long review. " } else { "" };
+    let title = format!("{advisory}{long}{whose}{}", headline(status));
 
     let mut lines = vec![prose(&title)];
     if postings.len() > 1 {
@@ -83,11 +84,7 @@ pub fn check(postings: &[Posting]) -> Option<Check> {
         lines.extend(how_to_answer(status));
     }
     let raised_here = |finding: &&Finding| status.round_of(finding).head == status.head;
-    let annotations = status
-        .pending_findings()
-        .filter(raised_here)
-        .filter(|finding| finding.verified && !finding.removed)
-        .map(annotation);
+    let annotations = status.pending_findings().filter(raised_here).flat_map(annotations);
     let (title, summary) = (shorten(&visible(&title), 250), fitting(lines).join("\n\n"));
     let (review, annotations) = (status.id.clone(), annotations.take(MAX_ANNOTATIONS).collect());
     let check = Check { clearance, review, title, summary, annotations, run_digest: String::new() };
@@ -115,24 +112,32 @@ fn headline(status: &Status) -> String {
 fn pass_summary(status: &Status) -> Vec<String> {
     let mut lines =
         vec![format!("{}, for {}.", count(status.rounds.len(), "round"), span(&status.usage.cost().to_string()))];
-    for finding in status.findings.iter().filter(|finding| finding.decision() == Some(Decision::Reject)) {
-        lines.push(format!(
-            "Left standing: **{}** at {}, {}",
-            finding.id,
-            location(finding),
-            ruling(finding).unwrap_or_default()
-        ));
+    let listed = |label: &str, finding: &Finding| {
+        let title = finding.title.as_ref().map(|title| format!(" {}", prose(title))).unwrap_or_default();
+        let ruling = ruling(finding).map(|ruling| format!(", {ruling}")).unwrap_or_default();
+        format!("{label}: **{}**{title} at {}{ruling}", finding.id, location(&finding.places()[0]))
+    };
+    let mut findings = Vec::from_iter(&status.findings);
+    findings.sort_by_key(|finding| finding.severity);
+    for (label, decision) in [("Left standing", Decision::Reject), ("Deferred", Decision::Defer)] {
+        lines.extend(findings.iter().filter(|own| own.decision() == Some(decision)).map(|own| listed(label, own)));
     }
+    let is_on_head = |finding: &Finding| status.round_of(finding).head == status.head;
+    lines.extend(findings.iter().filter(|own| own.passed_as_minor && is_on_head(own)).map(|own| listed("Minor", own)));
     let notes = status.notes(|paths| shorten(&paths.join(", "), 2_000));
     lines.extend(notes.iter().map(|(label, text)| format!("{}: {}", capitalised(label), prose(&shorten(text, 4_000)))));
     lines
 }
 
-/// Annotations are shown as plain text.
-fn annotation(finding: &Finding) -> Value {
-    json!({
-        "path": finding.path, "start_line": finding.line, "end_line": finding.line, "annotation_level": "failure",
-        "title": shorten(&visible(&format!("{} ({})", finding.id, finding.axis)), 250),
-        "message": shorten(&format!("{} ", join(finding.reasons.iter().map(|reason| visible(reason)), "\n\n")), 8_000),
+/// One for each place that is in the head. Annotations are shown as plain text.
+fn annotations(finding: &Finding) -> impl Iterator<Item = Value> {
+    let headline =
+        format!("{} ({}): {}", finding.id, name_of(finding.severity), finding.title.as_ref().unwrap_or(&finding.axis));
+    let reason = shorten(&format!("{} ", visible(finding.reasons.first().map_or("", String::as_str))), 8_000);
+    finding.places().into_iter().filter(|place| place.verified && !place.removed).map(move |place| {
+        json!({
+            "path": place.path, "start_line": place.line, "end_line": place.line, "annotation_level": "failure",
+            "title": shorten(&visible(&headline), 250), "message": reason,
+        })
     })
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use brake1_common::{
     ids::Digest,
-    instrument::{Decision, Finding},
-    text::{count, join, shorten},
+    instrument::{Finding, Place},
+    text::{count, join, name_of, shorten},
 };
 
 use super::{A_HUMAN, MAX_BODY_BYTES, fitting, how_to_answer, location, ruling};
@@ -83,7 +83,9 @@ fn findings_comment(status: &Status, covered: &BTreeSet<String>) -> Option<Strin
     parts.extend((!clean.is_empty()).then_some(clean));
     if let Some(first) = ids.first() {
         parts.push("Answer each finding in a comment, with a line such as these. Then push the fixes for those that you accept.".into());
-        parts.push(block(&format!("/brake1 accept {}\n/brake1 reject {first} <reason>", join(&ids, " "))));
+        parts.push(block(&format!(
+            "/brake1 accept {first}\n/brake1 reject {first} <reason>\n/brake1 defer {first} <reason>"
+        )));
     }
     Some(comment(keys, &parts))
 }
@@ -96,16 +98,27 @@ fn finding_key(status: &Status, finding: &Finding) -> String {
 }
 
 fn section(status: &Status, finding: &Finding, label: &str) -> String {
-    let location = match status.link_to(finding) {
-        Some(link) if finding.removed => format!("[{}]({link}), {}", location(finding), words::REMOVED),
-        Some(link) => format!("[{}]({link})", location(finding)),
-        None if finding.verified => location(finding),
-        None => format!("{}, {}", location(finding), words::UNVERIFIED),
+    let title = finding.title.as_ref().map(|title| format!(": {}", prose(title))).unwrap_or_default();
+    let facts = format!("{} · {}", span(&shorten(&finding.axis, 64)), status.raised_by(finding));
+    let mut parts = vec![format!("### {label} · {}{title}", name_of(finding.severity)), facts];
+    let (places, reasons) = (finding.places(), words::reasons(finding));
+    let ((place, further_places), (reason, further_reasons)) = (places.split_at(1), reasons.split_at(1));
+    let quoted = |lead: &str, place: &Place| {
+        let linked = status
+            .link_to(finding, place)
+            .map_or_else(|| location(place), |link| format!("[{}]({link})", location(place)));
+        format!("{lead}{linked}, {}\n\n{}", words::look_up(place), block(&shorten(&place.quote, 4_000)))
     };
-    let title = format!("### {label} · {} · {}", span(&shorten(&finding.axis, 64)), status.raised_by(finding));
-    let mut parts = vec![title, location, block(&shorten(&finding.quote, 4_000))];
-    parts.extend(words::reasons(finding).iter().map(|reason| format!("- {}", prose(&shorten(reason, 6_000)))));
+    let said = |reason: &str| prose(&shorten(reason, 6_000));
+    parts.extend(place.iter().map(|place| quoted("", place)));
+    parts.extend(reason.iter().copied().map(said));
+    parts.extend(further_places.iter().map(|place| quoted("Also at ", place)));
     parts.extend(ruling(finding).map(|ruling| format!("It was {ruling}")));
+    if !further_reasons.is_empty() {
+        let summary = format!("<summary>{}</summary>", count(further_reasons.len(), "more reason"));
+        let reasons = join(further_reasons.iter().map(|reason| format!("- {}", said(reason))), "\n");
+        parts.push(format!("<details>{summary}\n\n{reasons}\n\n</details>"));
+    }
     fitting(parts).join("\n\n")
 }
 
@@ -119,7 +132,7 @@ fn escalation(posting: &Posting) -> Vec<String> {
         if let Some(settled) = status.repeated_by(finding) {
             details.push(section(status, finding, &finding.id.to_string()));
             details.push(section(status, settled, &format!("It repeats {}", settled.id)));
-        } else if finding.decision() == Some(Decision::Reject) {
+        } else if finding.is_declined() {
             details.push(section(status, finding, &finding.id.to_string()));
         }
     }

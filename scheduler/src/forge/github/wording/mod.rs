@@ -4,7 +4,7 @@ mod check;
 mod comments;
 
 use brake1_common::{
-    instrument::Finding,
+    instrument::{Finding, Place},
     text::{join, shorten},
 };
 
@@ -41,8 +41,8 @@ fn fitting(mut parts: Vec<String>) -> Vec<String> {
     parts
 }
 
-fn location(finding: &Finding) -> String {
-    span(&format!("{}:{}", shorten(&finding.path, 500), finding.line))
+fn location(place: &Place) -> String {
+    span(&format!("{}:{}", shorten(&place.path, 500), place.line))
 }
 
 fn ruling(finding: &Finding) -> Option<String> {

@@ -1,0 +1,73 @@
+//! Sums a review up for reports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use brake1_common::{instrument::Decision, text::shorten};
+
+use crate::{
+    rules::review::{History, Job, KeptFinding, Review, Round, merging::raised_by},
+    store::{RoundSummary, RulingCount, Summary, records::Record},
+    view::words::review_name,
+};
+
+/// An evaluator can name an axis that was not asked, in any words.
+const MAX_AXIS_BYTES: usize = 64;
+
+pub fn summary(review: &Review) -> Summary {
+    let History { rounds, jobs, findings, .. } = review.history();
+    let round = |&Round { number, outcome, .. }| {
+        let ruled = |decision| {
+            findings.iter().filter(move |own| own.round == number && findings.decision(own) == Some(decision))
+        };
+        let after_fix =
+            || findings.iter().filter(|own| own.round == number && own.is_shown).filter_map(|own| own.is_in_fix);
+        RoundSummary {
+            outcome,
+            cost: jobs.iter().filter(|job| job.round == number).map(|job| job.cost()).sum(),
+            accepted: ruled(Decision::Accept).count() as u64,
+            accepted_from_one: ruled(Decision::Accept).filter(|own| raised_by(own.group()) == 1).count() as u64,
+            rejected: ruled(Decision::Reject).count() as u64,
+            deferred: ruled(Decision::Defer).count() as u32,
+            after_fix: after_fix().count() as u32,
+            in_fix: after_fix().filter(|is_in_fix| *is_in_fix).count() as u32,
+        }
+    };
+    Summary {
+        id: review.id().clone(),
+        repo: review.subject().repo.as_str().into(),
+        name: review_name(review).into(),
+        opened_at: review.opened_at(),
+        active_at: review.active_at(),
+        inherits: review.inherits().cloned(),
+        rounds: rounds.iter().map(round).collect(),
+        escalations: review.escalations().log.iter().map(Record::of).collect(),
+        escaped: review.passes().escaped.iter().map(Record::of).collect(),
+        is_watched: review.passes().is_watched(),
+        rulings: rulings(review.history()),
+    }
+}
+
+fn rulings(History { jobs, findings, .. }: &History) -> Box<[RulingCount]> {
+    let models = |finding: &KeptFinding| {
+        let numbers = Vec::from_iter(finding.group().flat_map(|merged| &merged.jobs));
+        // A finding of format 1 does not name its jobs, so it counts for the models of its round.
+        let of_round = |job: &Job| job.round == finding.round && job.is_evaluator() && job.verdict().is_some();
+        let raisers = (1..)
+            .zip(jobs.iter())
+            .filter(|(number, job)| if numbers.is_empty() { of_round(job) } else { numbers.contains(&number) });
+        BTreeSet::from_iter(raisers.filter_map(|(_, job)| Some(Box::<str>::from(job.run()?.model.as_str()))))
+    };
+    let mut counts = BTreeMap::new();
+    for (finding, decision) in findings.iter().filter_map(|finding| Some((finding, findings.decision(finding)?))) {
+        let axis = shorten(&finding.merged.axis, MAX_AXIS_BYTES);
+        *counts.entry((models(finding), axis, finding.severity(), decision)).or_default() += 1;
+    }
+    let count = |((models, axis, severity, decision), count): ((BTreeSet<_>, String, _, _), _)| RulingCount {
+        models: models.into_iter().collect(),
+        axis: axis.into(),
+        severity,
+        decision,
+        count,
+    };
+    counts.into_iter().map(count).collect()
+}
