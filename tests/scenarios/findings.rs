@@ -98,6 +98,19 @@ fn places_as_models_write_them_land_on_the_changed_line() {
 }
 
 #[test]
+fn findings_without_a_quote_keep_their_places_and_a_tried_policy_does_not_escalate() {
+    let world = World::new(Mode::Embedded);
+    world.model.script(|job| job.finds(&format!("a.txt:{}", job.slot), 0, "", "no quote"));
+    let findings = world.review(1)["findings"].take();
+    assert_eq!(
+        json!([0, 1, 2].map(|index| (&findings[index]["path"], &findings[index]["line"]))),
+        json!([["a.txt", 1], ["a.txt", 2], ["a.txt", 3]])
+    );
+    world.repo.write("trial.toml", "escalate_after = 1");
+    world.run(&["review", "--policy", "trial.toml"]).exits(1);
+}
+
+#[test]
 fn secret_is_redacted_from_a_title() {
     let world = World::new(Mode::Embedded);
     world.model.script(|job| raises(job, &[raised(3, "major", &format!("It leaks {}", brake1_testing::API_KEY))]));

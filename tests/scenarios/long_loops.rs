@@ -32,6 +32,14 @@ fn minor_findings_pass_after_the_strict_rounds(mode: Mode) {
     assert!(status["findings"][3]["passed_as_minor"] == true && status["reverified"] == true);
     assert!(world.run_plain(&["review"]).exits(0).stdout.contains("A nit"));
     assert_eq!(world.review(0)["jobs"], status["jobs"]);
+
+    world.repo.on_main(|main| {
+        main.git(&["merge", "--quiet", "--no-edit", "feature"]);
+        main
+    });
+    world.repo.push("b.txt", "another change\n");
+    assert_eq!(world.review(1)["pending"], json!(["F5"]), "a new change has its own strict rounds");
+    assert!(!last_prompt(&world).contains("# What is new since"));
 }
 
 #[test]
@@ -106,4 +114,20 @@ fn forty_rounds_grow_neither_the_brief_json_nor_much_the_prompt() {
         answer(&world, round);
     }
     assert!(sizes[11].0 <= sizes[0].0 && sizes[39].1 < sizes[0].1 + 50_000, "{sizes:?}");
+}
+
+#[test]
+fn edits_beside_those_of_the_target_and_its_work_that_a_merge_drops_are_shown_as_the_fix() {
+    let world = World::new(Mode::Embedded);
+    let text = |first: &str, middle: &str, last: &str| [first, middle, last].join(&"filler\n".repeat(20));
+    world.repo.under_branch(|main| main.write("b.txt", text("", "", "")));
+    world.repo.push("b.txt", &text("", "own\n", ""));
+    world.review(0);
+    world.repo.under_branch(|main| main.write("b.txt", text("unlock\n", "", "")));
+    world.repo.push("b.txt", &text("unlock\n", "own\n", "unlock\n"));
+    world.repo.on_main(|main| main.write("guard.txt", "guard\n"));
+    world.repo.git(&["merge", "--quiet", "--no-edit", "--strategy=ours", "main"]);
+    world.review(0);
+    let fix = last_prompt(&world).split_once("# What is new since").unwrap().1.to_owned();
+    assert!(fix.matches("+unlock").count() == 1 && fix.contains("-guard") && !fix.contains("+own"), "{fix}");
 }

@@ -63,6 +63,7 @@ fn tip_of_a_branch_and_the_branch_share_one_review_whichever_came_first() {
     assert_eq!(world.run(&["review", "--head", &world.repo.head()[..10]]).json(1)["id"], id);
     world.repo.git(&["switch", "--quiet", "--detach"]);
     assert_eq!(world.review(1)["id"], id);
+    assert_eq!(world.run(&["review", "--base", "HEAD~1"]).json(1)["id"], id);
 
     world.repo.push("a.txt", "detached\n");
     let of_commit = world.review(0)["id"].take();
@@ -142,7 +143,7 @@ fn review_of_one_commit_against_its_parent_does_not_narrow_that_of_its_branch() 
 fn review_goes_with_its_branch_when_another_takes_the_name_unseen() {
     let (world, id) = with_a_finding(Mode::Embedded);
     world.repo.git(&["branch", "--move", "backup"]);
-    world.repo.git(&["switch", "--quiet", "--create", "feature", "main"]);
+    world.repo.git(&["switch", "--quiet", "--create", "feature"]);
     world.repo.push("b.txt", "other work\n");
     assert_ne!(world.review(0)["id"], id);
     assert_eq!(world.run(&["status", "--head", "backup"]).json(1)["id"], id);

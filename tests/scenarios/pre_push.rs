@@ -50,4 +50,15 @@ fn push_to_the_default_branch_is_reviewed_against_the_remotes_copy() {
     world.repo.git(&["switch", "--quiet", "main"]);
     world.repo.push("a.txt", "bad\n");
     push(&world, &world.repo.dir, &["main"]).exits(1);
+    world.repo.git(&["update-ref", "-d", "refs/remotes/origin/main"]);
+    push(&world, &world.repo.dir, &["main"]).exits(1);
+}
+
+#[test]
+fn branch_that_was_merged_by_fast_forward_is_not_reviewed_again() {
+    let world = with_hook();
+    world.review(0);
+    world.repo.git(&["branch", "--force", "main"]);
+    push(&world, &world.repo.dir, &["main"]).exits(0);
+    assert_eq!(world.model.jobs().len(), 3);
 }

@@ -32,10 +32,15 @@ pub async fn look_up(axes: &mut [AxisAnswer], git: &Git, baseline: &Baseline, ch
         raised.path = relative.unwrap_or_else(|_| raised.path.trim_start_matches("./").to_owned());
         let (path, line) = without_line(&raised.path);
         let (path, cited) = (path.to_owned(), line.filter(|_| raised.line == 1).unwrap_or(raised.line));
-        for file in [candidates(&raised.path, &changed), candidates(&path, &changed)].concat() {
+        let candidates = [candidates(&raised.path, &changed), candidates(&path, &changed)].concat();
+        (raised.path, raised.line, raised.last_line) = (path, cited, cited);
+        for file in candidates {
             let occurrences = files.occurrences(&file, &raised.quote).await?.into_iter();
-            // A changed line is the likeliest to be meant, and then the one nearest to the line that was cited.
-            let best = occurrences.min_by_key(|own| (!own.is_changed, own.found, own.lines.start().abs_diff(cited)));
+            // An added line is the likeliest to be meant, then the very line that was cited, then a removed one.
+            let best = occurrences.min_by_key(|own| {
+                let is_sure = own.found == Found::AtHead && (own.is_changed || own.lines.contains(&cited));
+                (!is_sure, !own.is_changed, own.found, own.lines.start().abs_diff(cited))
+            });
             if let Some(Occurrence { path, lines, found, .. }) = best {
                 (raised.path, (raised.line, raised.last_line), raised.found) = (path, lines.into_inner(), found);
                 break;

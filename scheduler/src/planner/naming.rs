@@ -54,7 +54,8 @@ impl Planner {
         }
         let last_pull = Vec::into_iter(closed).max_by_key(|pull| pull.name.number).map(|pull| pull.subject);
         let UnderName { own, is_sure, others } = self.under_name(&subject, stores).await?;
-        let commit = subject.branch.parse().ok();
+        let commit: Option<Sha> = subject.branch.parse().ok();
+        let is_sure = is_sure && (commit.is_none() || wanted.base.is_some());
         let other = if is_sure { None } else { self.under_other_names(wanted, &subject, stores).await? };
         let (subject, existing) = match other {
             Some((subject, other)) if own.is_none() || !is_commit(&other.subject().branch) => (subject, Some(other)),
@@ -147,7 +148,7 @@ impl Planner {
             if is_commit(&subject.branch) {
                 // A look at one commit against another base must not narrow the branch's review.
                 let (Some(review), base) = (own, wanted.base.as_deref()) else { continue };
-                if base.is_none() || forge.target(subject, base).await? == review.subject().target {
+                if base.is_none() || self.has_same_base(&review, forge.target(subject, base).await?).await? {
                     return Ok(Some((other, review)));
                 }
                 continue;
@@ -162,6 +163,13 @@ impl Planner {
             }
         }
         Ok(None)
+    }
+
+    async fn has_same_base(&self, review: &Review, target: String) -> anyhow::Result<bool> {
+        let (own, forge) = (review.subject(), self.forge(review.subject())?);
+        let [own, other] =
+            [forge.locate(own, None).await?, forge.locate(&Subject { target, ..own.clone() }, None).await?];
+        Ok(own.map(|own| own.baseline) == other.map(|other| other.baseline))
     }
 }
 

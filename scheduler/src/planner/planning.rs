@@ -123,7 +123,7 @@ impl Planner {
             (None, Some(pull)) => {
                 Some(Intent { of: plan.position.contents(), text: self.forge(subject)?.intent(subject, pull).await? })
             }
-            (known, _) => known,
+            (known, pull) => known.filter(|_| pull.is_some()),
         };
         let intent =
             plan.intent.iter().map(|intent| format!("{}\n\nCommit messages:\n\n", intent.text)).collect::<String>()

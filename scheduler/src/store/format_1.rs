@@ -58,7 +58,7 @@ pub fn review(old: &Value) -> Value {
             "wait": if unfunded == "for_reports" { json!("reports") } else { json!(for_budget) },
             "ceiling_from": old["ceiling_from"],
         },
-        "length": { "is_told": with_findings >= LONG_FROM, "granted_at": 0 },
+        "length": { "merged_rounds": 0, "is_told": with_findings >= LONG_FROM, "granted_at": 0 },
         "recurrence_check": old["check"], "conversation": with_list(&old["conversation"], "replies", reply),
     });
     let findings = Vec::from_iter(items(&old["findings"]).map(finding));

@@ -171,7 +171,7 @@ structs! { review:
     Passes { has_passed: bool, capped_from: usize, last: Option<Passed>, is_merged: bool, escaped: Vec<Escape> }
     Passed { by: Pass, head: Sha, confidence: Confidence }
     Escape { time: Timestamp, reason: String, by: String, head: Sha, reverified: bool }
-    Length { is_told: bool, granted_at: usize }
+    Length { merged_rounds: usize, is_told: bool, granted_at: usize }
     Funding { wait: Option<FundingWait>, ceiling_from: Money }
     RecurrenceCheck { round: u32, findings: Vec<FindingId>, settled: Vec<FindingId>, attempts: Attempts }
     Attempts { current: u32, allowed: u32 }

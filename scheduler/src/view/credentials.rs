@@ -26,10 +26,10 @@ keywords = ["://"]
 regex = '''://[^\s:/@]*:([^\s/@${<][^\s/"'`]*)@'''
 
 [[rules]]
-id = "quoted-password"
+id = "password-with-symbols"
 keywords = ["passw", "secret"]
-regex = '''(?i)(?:passw(?:or)?d|secret)\w*["']?\s*(?::|=|:=|=>)\s*["']([^\s"'${<][^\s"']{7,})["']'''
-entropy = 3.5
+regex = '''(?i)(?:passw(?:or)?d|secret)\w*["']?\s*(?::|=|:=|=>)\s*(?:["']([^\s"'${<][^\s"']*\d[^\s"']*)["']|(\w+[#!&$%@^*][^\s"'`;,()]*\d[^\s"'`;,()]*))'''
+entropy = 3.3
 
 [[rules]]
 id = "start-of-a-private-key"
@@ -160,6 +160,7 @@ mod tests {
             format!("db_password: {secret}"),
             format!("DB_PASSWORD = \"Xk9#m$@!{secret}\""),
             format!("run('ghs_12345_eyJ{secret}.{secret}')"),
+            format!("User Id=sa;Password=Zq8!v#{secret};"),
             format!("run('sk-ant-oat01-{secret}')"),
             format!("amqp://app:p@{secret}@queue"),
             format!("-----BEGIN OPENSSH PRIVATE KEY-----\n{secret}\n{secret}"),
@@ -172,6 +173,7 @@ mod tests {
             "let token = lexer.next_token()?;",
             "api_key = os.environ[\"API_KEY\"]",
             "password == expected",
+            "secret_name = \"production/database-credentials\"",
             "The password is compared with `==`, so the session token leaks at https://example.com/auth/login.",
             "https://github.com/acme/app/blob/33faaf3b4b457642e52190ae6e128756b974e5af/auth/token.rs#L3",
             "/brake1 override 33faaf3b4b457642e52190ae6e128756b974e5af <reason>",

@@ -247,9 +247,12 @@ impl Oracle {
             strict_rounds.is_some_and(|strict| earlier.count() >= strict)
         };
         for unruled in status.findings.iter().filter(|finding| finding.ruling.is_none()) {
+            // What an earlier policy let pass is not brought back once a later round has read another head.
+            let is_outdated = self.policies.len() > 1 && status.round_of(unruled).head != status.head;
             let is_waived = status.moves.iter().any(|one| one.made.kind() == MoveKind::Override);
-            let may_pass =
-                unruled.severity == Severity::Minor && unruled.repeats.is_none() && is_lenient(unruled.round);
+            let may_pass = unruled.severity == Severity::Minor
+                && unruled.repeats.is_none()
+                && (is_lenient(unruled.round) || is_outdated);
             assert!(is_waived || may_pass, "it passed over a finding that has no ruling");
             self.seen.extend(unruled.passed_as_minor.then_some("pass with minor findings"));
         }

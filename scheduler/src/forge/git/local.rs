@@ -38,6 +38,13 @@ pub struct LocalRepo {
     pub common_dir: PathBuf,
 }
 
+struct ReflogEntry {
+    branch: String,
+    commit: Sha,
+    former_name: Option<String>,
+    is_creation: bool,
+}
+
 impl LocalRepo {
     /// Reviews call the repository this, so that they are the same reviews after the folder has been moved.
     pub const NAME: &str = ".";
@@ -122,8 +129,8 @@ impl LocalRepo {
             .collect())
     }
 
-    /// The reflogs of these branches, newest first: each entry's branch, its commit, and the name that it left behind.
-    async fn reflog(&self, branches: &str) -> anyhow::Result<Vec<(String, String, Option<String>)>> {
+    /// The reflogs of these branches, newest first.
+    async fn reflog(&self, branches: &str) -> anyhow::Result<Vec<ReflogEntry>> {
         let format = "--format=%gD %H %gs";
         let log = self.git.try_run(&["log", "--walk-reflogs", "--no-show-signature", format, branches, "--"]).await?;
         let entry = |line: &str| {
@@ -131,7 +138,12 @@ impl LocalRepo {
             let (branch, (commit, message)) =
                 (selector.rsplit_once("@{")?.0, rest.split_once(' ').unwrap_or((rest, "")));
             let from = message.strip_prefix("Branch: renamed ").and_then(|names| names.split(' ').next());
-            Some((format!("refs/heads/{}", short_name(branch)), commit.to_owned(), from.map(str::to_owned)))
+            Some(ReflogEntry {
+                branch: format!("refs/heads/{}", short_name(branch)),
+                commit: commit.parse().ok()?,
+                former_name: from.map(str::to_owned),
+                is_creation: message.starts_with("branch: Created from"),
+            })
         };
         Ok(String::from_utf8_lossy(&log.stdout).lines().filter_map(entry).collect())
     }
@@ -167,20 +179,27 @@ impl Forge for LocalRepo {
             return Ok(self.git.text(&current_first).await?.lines().map(str::to_owned).collect());
         }
         let (tip, reflog) = tokio::try_join!(self.commit(branch), self.reflog(branch))?;
-        Ok(reflog.into_iter().filter_map(|(.., from)| from).chain(tip.map(|tip| tip.to_string())).collect())
+        Ok(reflog.into_iter().filter_map(|entry| entry.former_name).chain(tip.map(|tip| tip.to_string())).collect())
     }
 
+    /// A branch that was only created at `head`, and has gone on, may have taken the name from the one that made it.
     async fn has_been_at(&self, Subject { branch, .. }: &Subject, head: &Sha) -> anyhow::Result<bool> {
-        Ok(branch == head.as_str() || self.reflog(branch).await?.iter().any(|(_, commit, _)| commit == head.as_str()))
+        let is_at =
+            |log: Vec<ReflogEntry>| log.iter().any(|own| own.commit == *head && (!own.is_creation || log.len() == 1));
+        Ok(branch == head.as_str() || is_at(self.reflog(branch).await?))
     }
 
     async fn renamed_to(&self, subject: &Subject, head: &Sha) -> anyhow::Result<Option<String>> {
         let reflog = self.reflog("--branches").await?;
-        let renamed = reflog.iter().filter(|(.., from)| from.as_ref() == Some(&subject.branch));
         // Another branch may have had the same name before, or have it now.
-        let had_head =
-            |branch: &&String| reflog.iter().any(|(own, commit, _)| own == *branch && commit == head.as_str());
-        Ok(renamed.map(|(branch, ..)| branch).find(had_head).filter(|_| !had_head(&&subject.branch)).cloned())
+        let at_head = || reflog.iter().filter(|entry| entry.commit == *head);
+        if at_head().any(|entry| entry.branch == subject.branch && !entry.is_creation) {
+            return Ok(None);
+        }
+        let mut renames = reflog.iter().filter(|entry| entry.former_name.as_ref() == Some(&subject.branch));
+        Ok(renames
+            .find(|rename| at_head().any(|entry| entry.branch == rename.branch))
+            .map(|rename| rename.branch.clone()))
     }
 
     async fn target(&self, _subject: &Subject, given: Option<&str>) -> anyhow::Result<String> {

@@ -1,6 +1,9 @@
 //! What the author has edited since the last complete round. A rebase alone is no edit.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem::take,
+};
 
 use brake1_common::{
     git::{
@@ -41,25 +44,26 @@ impl Fix {
             return Ok(None);
         }
         let heads = Baseline { base: since.head.clone(), head: now.head.clone() };
-        let (mut edited, mut of_target) = (git.changed_files(&heads).await?, Vec::new());
+        let (mut edited, mut fix) = (git.changed_files(&heads).await?, Vec::new());
         if since.base != now.base {
             let bases = Baseline { base: since.base.clone(), head: now.base.clone() };
-            let earlier = git.changed_files(since).await?;
-            let own: HashSet<_> = files.iter().chain(&earlier).flat_map(ChangedFile::paths).collect();
-            edited.retain(|file| file.paths().any(|path| own.contains(path)));
-            of_target = git.changed_files(&bases).await?;
-            of_target.retain(|file| file.paths().any(|path| own.contains(path)));
-        }
-        let mut fix = Vec::new();
-        for file in edited.into_iter().filter(|file| !is_generated(file, generated)) {
-            let mut patch = Patch::read(objects, &file).await?;
-            if let Some(theirs) = of_target.iter().find(|theirs| theirs.path() == file.path()) {
-                patch.hunks = without_edits_of(&Patch::read(objects, theirs).await?.hunks, &patch.hunks);
-                if patch.hunks.is_empty() {
-                    continue;
+            let (earlier, of_target) = tokio::try_join!(git.changed_files(since), git.changed_files(&bases))?;
+            let theirs: HashSet<_> = of_target.iter().flat_map(ChangedFile::paths).collect();
+            let is_theirs = |file: &ChangedFile| file.paths().any(|path| theirs.contains(path));
+            edited.retain(|file| !is_theirs(file));
+            // Where the target has edited a file too, the change's patch of it is compared with the earlier one.
+            let mut versions = BTreeMap::<_, [Option<&ChangedFile>; 2]>::new();
+            for (side, files) in [&earlier[..], files].into_iter().enumerate() {
+                for file in files.iter().filter(|file| is_theirs(file) && !is_generated(file, generated)) {
+                    versions.entry(file.path()).or_default()[side] = Some(file);
                 }
             }
-            fix.push(Edited { file, patch });
+            for versions in versions.into_values() {
+                fix.extend(Edited::between(versions, objects).await?);
+            }
+        }
+        for file in edited.into_iter().filter(|file| !is_generated(file, generated)) {
+            fix.push(Edited { patch: Patch::read(objects, &file).await?, file });
         }
         Ok(Some(Self(fix)))
     }
@@ -99,9 +103,24 @@ impl Fix {
     }
 }
 
-/// Drops each hunk in which the target branch has made every edit.
-fn without_edits_of(of_target: &str, hunks: &str) -> String {
-    let changed = |hunks| hunks::lines(hunks).filter(HunkLine::is_changed).map(|line| line.text);
-    let theirs: HashSet<_> = changed(of_target).collect();
-    hunks::split(hunks).filter(|hunk| !changed(hunk).all(|line| theirs.contains(line))).collect()
+impl Edited {
+    /// The hunks of a file's later patch that have a line which its earlier one lacks. None if the two make the same edits.
+    async fn between(versions: [Option<&ChangedFile>; 2], objects: &mut Objects) -> anyhow::Result<Option<Self>> {
+        let Some(file) = versions[1].or(versions[0]) else { return Ok(None) };
+        let mut patch = Patch::read(objects, file).await?;
+        let [earlier, later] = match versions {
+            [Some(earlier), Some(_)] => [Patch::read(objects, earlier).await?.hunks, take(&mut patch.hunks)],
+            [Some(_), None] => [take(&mut patch.hunks), String::new()],
+            [None, _] => return Ok(Some(Self { file: file.clone(), patch })),
+        };
+        let changed = |hunks| hunks::lines(hunks).filter(HunkLine::is_changed).map(|line| line.text);
+        let mut unmatched = HashMap::<&str, isize>::new();
+        changed(&earlier).for_each(|line| *unmatched.entry(line).or_default() += 1);
+        changed(&later).for_each(|line| *unmatched.entry(line).or_default() -= 1);
+        patch.hunks = hunks::split(&later).filter(|hunk| changed(hunk).any(|line| unmatched[line] < 0)).collect();
+        if unmatched.values().any(|count| *count > 0) {
+            patch.title += "; some earlier edits to it are gone";
+        }
+        Ok(unmatched.values().any(|count| *count != 0).then(|| Self { file: file.clone(), patch }))
+    }
 }

@@ -203,9 +203,7 @@ impl Findings {
     /// Joins the findings that are one defect under the first of their ids, and shows them. A group repeats if any of
     /// its members does.
     pub(super) fn take_comparison(&mut self, ids: &[FindingId], Comparison { recurrences, same }: &Comparison) {
-        for recurrence in recurrences.iter().rev() {
-            self.at(recurrence.finding).repeats = Some(recurrence.repeats);
-        }
+        recurrences.iter().for_each(|recurrence| self.note_repeat(recurrence.finding, Some(recurrence.repeats)));
         for group in same {
             // An escalation may have shown a finding already, and then it keeps its id.
             let members = group.iter().filter_map(|id| self.named(*id)).filter(|own| !own.is_shown);
@@ -229,9 +227,17 @@ impl Findings {
         member.joined_to = Some(head);
         let (repeats, is_in_fix) = (member.repeats.take(), member.is_in_fix);
         let group = [vec![member.merged.clone()], std::mem::take(&mut member.same)].concat();
+        self.note_repeat(head, repeats);
         let head = self.at(head);
         head.same.extend(group);
-        (head.repeats, head.is_in_fix) = (head.repeats.or(repeats), head.is_in_fix.max(is_in_fix));
+        head.is_in_fix = head.is_in_fix.max(is_in_fix);
+    }
+
+    /// Of several findings that one repeats, a declined one counts, since the human's ruling may overturn that.
+    fn note_repeat(&mut self, id: FindingId, repeats: Option<FindingId>) {
+        let is_accepted = |id: &FindingId| self.named(*id).and_then(|own| self.decision(own)) == Some(Decision::Accept);
+        let known = self.named(id).and_then(|own| own.repeats);
+        self.at(id).repeats = known.into_iter().chain(repeats).min_by_key(is_accepted);
     }
 
     /// The findings that are not a member of another.

@@ -73,15 +73,11 @@ impl Merged {
     }
 }
 
-/// Compares the first and last lines of two quotes. Those of a quote that is nowhere mean nothing, so its text decides.
+/// Compares the first and last lines of two quotes. For one that is nowhere, its text and the cited line must agree.
 fn is_at(one: &Raised, other: &Raised, by_lines: fn([u32; 2], [u32; 2]) -> bool) -> bool {
-    let is_same_version = one.path == other.path && one.found == other.found;
-    is_same_version
-        && if one.found == Found::Nowhere {
-            one.quote == other.quote
-        } else {
-            by_lines([one.line, one.last_line], [other.line, other.last_line])
-        }
+    (&one.path, one.found) == (&other.path, other.found)
+        && (one.found != Found::Nowhere || one.quote == other.quote)
+        && by_lines([one.line, one.last_line], [other.line, other.last_line])
 }
 
 /// Of several, the highest counts.

@@ -178,6 +178,7 @@ impl Review {
 
     fn observe(&mut self, position: &Position, now: Timestamp) {
         self.passes.is_merged |= position.is_in_target() && self.passes.has_passed && self.subject.pull.is_none();
+        self.start_over_if_merged(position);
         if let Some(pull) = &position.pull {
             self.planning.terms_are_old |= position.tip != self.position.tip || pull.target != self.subject.target;
             if self.planning.terms_are_old && self.is_let_through_as_advice() {
