@@ -50,6 +50,10 @@ fn push_to_the_default_branch_is_reviewed_against_the_remotes_copy() {
     world.repo.git(&["switch", "--quiet", "main"]);
     world.repo.push("a.txt", "bad\n");
     push(&world, &world.repo.dir, &["main"]).exits(1);
+    world.repo.git(&["switch", "--quiet", "--create", "develop", "origin/main"]);
+    world.repo.push("a.txt", "bad as well\n");
+    push(&world, &world.repo.dir, &["develop"]).exits(1);
+    world.repo.git(&["branch", "--quiet", "--force", "main", "develop"]);
     world.repo.git(&["update-ref", "-d", "refs/remotes/origin/main"]);
     push(&world, &world.repo.dir, &["main"]).exits(1);
 }

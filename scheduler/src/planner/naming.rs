@@ -54,8 +54,7 @@ impl Planner {
         }
         let last_pull = Vec::into_iter(closed).max_by_key(|pull| pull.name.number).map(|pull| pull.subject);
         let UnderName { own, is_sure, others } = self.under_name(&subject, stores).await?;
-        let commit: Option<Sha> = subject.branch.parse().ok();
-        let is_sure = is_sure && (commit.is_none() || wanted.base.is_some());
+        let commit = subject.branch.parse().ok();
         let other = if is_sure { None } else { self.under_other_names(wanted, &subject, stores).await? };
         let (subject, existing) = match other {
             Some((subject, other)) if own.is_none() || !is_commit(&other.subject().branch) => (subject, Some(other)),

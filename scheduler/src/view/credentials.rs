@@ -28,7 +28,7 @@ regex = '''://[^\s:/@]*:([^\s/@${<][^\s/"'`]*)@'''
 [[rules]]
 id = "password-with-symbols"
 keywords = ["passw", "secret"]
-regex = '''(?i)(?:passw(?:or)?d|secret)\w*["']?\s*(?::|=|:=|=>)\s*(?:["']([^\s"'${<][^\s"']*\d[^\s"']*)["']|(\w+[#!&$%@^*][^\s"'`;,()]*\d[^\s"'`;,()]*))'''
+regex = '''(?i)(?:passw(?:or)?d|secret)\w*["']?\s*(?::|=|:=|=>)\s*(?:["']([^\s"'${<][^\s"']*[\d#!&$%@^*][^\s"']*)["']|(\w+[#!&$%@^*][^\s"'`;,()]+))'''
 entropy = 3.3
 
 [[rules]]
@@ -168,6 +168,9 @@ mod tests {
             format!("-----BEGIN RSA PRIVATE KEY-----\n{secret}\n{secret}\n-----END RSA PRIVATE KEY-----"),
         ] {
             assert!(!mask(&text).contains(&secret[..8]), "{}", mask(&text));
+        }
+        for text in ["password = 'Xk#mQ$vLp@zRw!Ty'", "PASSWD=Xk9mQ2vLp7zR!wTy"] {
+            assert!(!mask(text).contains("Xk") && !mask(text).contains("Ty"), "{}", mask(text));
         }
         for code in [
             "let token = lexer.next_token()?;",

@@ -31,7 +31,8 @@ impl Review {
     pub(super) fn start_over_if_merged(&mut self, position: &Position) {
         let base = &position.baseline.base;
         let is_merged = self.passes.last.as_ref().is_some_and(|pass| pass.head == *base);
-        if is_merged && *base != self.position.baseline.base {
+        // A look at the last commits alone, with `--base`, has merged nothing.
+        if is_merged && *base != self.position.baseline.base && self.subject.target != base.as_str() {
             let merged_rounds = self.history.rounds.iter().rposition(|round| round.baseline.head == *base);
             let merged_rounds = merged_rounds.map_or(self.history.rounds.len(), |index| index + 1);
             self.length = Length { merged_rounds, ..Length::default() };
