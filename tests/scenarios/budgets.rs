@@ -14,7 +14,8 @@ in_every_mode!(
 );
 
 fn with_budget(mode: Mode, usd: f64) -> Setup {
-    Setup { pool: "max_job_usd = 0.002".into(), ..mode.with_config(&format!("[[budgets]]\nusd = {usd}")) }
+    let pool = "max_job_usd = 0.002\nprice = { input = 0, output = 20, cache_read = 0.1, cache_write = 2.5 }".into();
+    Setup { pool, ..mode.with_config(&format!("[[budgets]]\nusd = {usd}")) }
 }
 
 fn spent_budget_pauses_a_review_until_midnight(mode: Mode) {

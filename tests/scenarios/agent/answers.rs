@@ -177,7 +177,8 @@ fn unfinished_axis_is_a_stop_and_never_clean(kind: &'static str) {
 }
 
 fn allowance_is_overshot_by_one_request_at_most(kind: &'static str) {
-    let small = || World::new(Setup { pool: "max_job_usd = 0.0001".into(), ..lone(kind) });
+    let small =
+        || World::new(Setup { pool: "max_job_usd = 0.0001\nprice = { input = 0, output = 10 }".into(), ..lone(kind) });
     for first in [read("a.txt"), Reply::Text("No JSON")] {
         let world = small();
         in_turn(&world, [first]);

@@ -251,7 +251,8 @@ fn server_that_tells_no_usage_is_unknown_and_still_held_to_the_allowance() {
     in_turn(&world, [says(clean().to_string())]);
     assert_eq!(world.review(0)["jobs"][0]["usage"], Value::Null);
 
-    let world = World::new(Setup { pool: "max_job_usd = 0.0001".into(), ..lone("openai") });
+    let world =
+        World::new(Setup { pool: "max_job_usd = 0.0001\nprice = { input = 0, output = 10 }".into(), ..lone("openai") });
     in_turn(&world, [says("No JSON".into())]);
     assert_eq!(first_stop(&world)["jobs"][0]["stop"]["cause"], "budget");
 }
