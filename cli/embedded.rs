@@ -128,8 +128,11 @@ impl Embedded {
 
     /// The directory whose store has this review. A new review goes in the own one.
     async fn home_of(&self, id: &ReviewId) -> anyhow::Result<PathBuf> {
+        if self.dirs.all().count() == 1 {
+            return Ok(self.dirs.own.clone());
+        }
         let mut homes = Vec::new();
-        for dir in self.dirs.all().filter(|_| self.dirs.all().count() > 1) {
+        for dir in self.dirs.all() {
             let stored = Home::Unlocked(&dir).store()?.review(id).await?;
             homes.extend(stored.map(|stored| (stored.review.precedence(), dir)));
         }
@@ -304,17 +307,8 @@ impl Reviews for Embedded {
         let head = match which.id() {
             Some(id) => {
                 let missing = || Error::Refused(Refusal::NoSuchReview(id.clone()));
-                Some(
-                    Home::Unlocked(&self.home_of(id).await?)
-                        .store()?
-                        .review(id)
-                        .await?
-                        .ok_or_else(missing)?
-                        .review
-                        .subject()
-                        .branch
-                        .clone(),
-                )
+                let stored = Home::Unlocked(&self.home_of(id).await?).store()?.review(id).await?;
+                Some(stored.ok_or_else(missing)?.review.subject().branch.clone())
             }
             None => which.head.clone(),
         };

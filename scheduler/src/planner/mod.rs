@@ -101,8 +101,7 @@ impl Planner {
             let Found { opening, note } = self.first_of_pull(subject, position, stores).await?;
             return Ok(Found { opening: Opening { trial, ..opening }, note });
         }
-        let last_pull = named.last_pull.clone().filter(|_| named.existing.is_none());
-        let predecessor = self.unless_merged(last_pull, stores).await?.map(|review| review.id().clone());
+        let predecessor = self.unless_merged(named.last_pull.clone(), stores).await?.map(|review| review.id().clone());
         let note = subject.pull.is_none().then(|| self.note_of_name(&subject, &named.id)).flatten();
         Ok(Found { opening: Opening { id: named.id.clone(), subject, position, trial, predecessor }, note })
     }

@@ -28,7 +28,7 @@ pub struct Named<'a> {
     pub existing: Option<Review>,
     /// The commit that was named, where that stands for a branch, which may move on from it.
     pub commit: Option<Sha>,
-    /// A branch's last pull request, which is closed.
+    /// The closed pull request that a branch with no review of its own had last.
     pub(crate) last_pull: Option<Subject>,
 }
 
@@ -66,10 +66,10 @@ impl Planner {
         Ok(Named {
             wanted,
             id: existing.as_ref().map_or_else(new_id, |review| review.id().clone()),
+            last_pull: last_pull.filter(|_| existing.is_none()),
             subject,
             existing,
             commit,
-            last_pull,
         })
     }
 
@@ -89,9 +89,7 @@ impl Planner {
 
     async fn pulls_from(&self, wanted: &Wanted) -> anyhow::Result<Vec<BranchPull>> {
         match (&self.forges.pulls, &wanted.pull, &wanted.head) {
-            (Some(forge), None, Some(head)) if head.parse::<Sha>().is_err() => {
-                forge.pulls_from(&wanted.repo, head).await
-            }
+            (Some(forge), None, Some(head)) if !is_commit(head) => forge.pulls_from(&wanted.repo, head).await,
             _ => Ok(Vec::new()),
         }
     }

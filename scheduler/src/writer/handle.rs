@@ -211,7 +211,7 @@ impl Handle {
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
         let named = self.name(wanted).await?;
-        Ok(named.last_pull.filter(|_| named.existing.is_none()).map_or(named.id, |pull| pull.review_id()))
+        Ok(named.last_pull.map_or(named.id, |pull| pull.review_id()))
     }
 
     pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
