@@ -29,6 +29,11 @@ Examples:
   brake1 review acme/app#12                   a pull request, with $GITHUB_TOKEN
   brake1 review --server URL --no-wait        the pushed branch, on a server";
 
+const TRANSCRIPT_EXAMPLES: &str = "\
+Examples:
+  brake1 transcript F3                        what the evaluators that raised F3 had read
+  brake1 transcript --round 2 --slot 1";
+
 const REPORT_EXAMPLES: &str = "\
 Examples:
   brake1 report --since 2027-01-01 --repo 'acme/*' --server URL
@@ -90,6 +95,19 @@ pub enum Command {
         /// Show the moves that a human has. On a server the token decides instead
         #[arg(long)]
         as_human: bool,
+    },
+    /// Show what a round's jobs said, read and cost, turn by turn
+    #[command(after_help = TRANSCRIPT_EXAMPLES)]
+    Transcript {
+        /// Only the slots that raised this finding
+        finding: Option<FindingId>,
+        /// [default: the last round whose findings are shown]
+        #[arg(long, value_name = "N")]
+        round: Option<u32>,
+        #[arg(long, value_name = "S")]
+        slot: Option<u32>,
+        #[command(flatten)]
+        which: Which,
     },
     /// List reviews
     List {
@@ -158,6 +176,8 @@ pub enum Command {
     Demo,
     #[command(hide = true)]
     DemoEvaluator,
+    #[command(hide = true)]
+    Background { folder: PathBuf },
 }
 
 /// Which review a command is about. By default, that of the current branch.
@@ -230,7 +250,7 @@ pub struct ReviewArgs {
     /// Do not let the change write its own evaluators' instructions
     #[arg(long)]
     pub no_apply: bool,
-    /// Return instead of sitting out a pause; with --server, return at once
+    /// Return once the jobs have started, and leave them to finish
     #[arg(long)]
     pub no_wait: bool,
     /// Print what would be sent and its likely cost, and spend nothing
@@ -311,6 +331,13 @@ pub enum MoveCommand {
         #[command(flatten)]
         args: MoveArgs,
     },
+    /// Cancel a review's jobs, and hold it until the next `review`
+    Stop {
+        #[command(flatten)]
+        pull: PullArg,
+        #[command(flatten)]
+        args: MoveArgs,
+    },
     /// As a human: say that a finding is no repeat, and give it back to the author
     Distinct {
         #[arg(required = true)]
@@ -369,6 +396,7 @@ impl MoveCommand {
             Self::Defer { findings, args } => (MoveKind::Defer, findings, PullArg::default(), None, args),
             Self::Distinct { findings, args } => (MoveKind::Distinct, findings, PullArg::default(), None, args),
             Self::Retry { pull, args } => (MoveKind::Retry, Vec::new(), pull, None, args),
+            Self::Stop { pull, args } => (MoveKind::Stop, Vec::new(), pull, None, args),
             Self::Escaped { pull, args } => (MoveKind::Escaped, Vec::new(), pull, None, args),
             Self::Approve(HeadMoveArgs { pull, at, args }) => (MoveKind::Approve, Vec::new(), pull, at, args),
             Self::Override(HeadMoveArgs { pull, at, args }) => (MoveKind::Override, Vec::new(), pull, at, args),

@@ -14,7 +14,7 @@ use brake1_scheduler::{
     planner::{DryRun, PolicyInForce, Wanted},
     report::{Query, Report},
     rules::{PoolOrder, review::Move},
-    view::{Overview, Status},
+    view::{Overview, Status, Transcripts, WantedJobs},
     writer::Listing,
 };
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::RETRY_AFTER};
@@ -188,6 +188,10 @@ impl Reviews for Client {
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {
         self.send(self.request(Method::POST, "dry-runs").json(wanted)).await
+    }
+
+    async fn transcripts(&self, id: &ReviewId, wanted: WantedJobs) -> anyhow::Result<Transcripts> {
+        self.send(self.request(Method::GET, &format!("reviews/{id}/transcripts")).query(&wanted)).await
     }
 
     async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce> {

@@ -10,7 +10,7 @@ use brake1_scheduler::{
     planner::{DryRun, PolicyInForce, Wanted},
     report::{Query, Report},
     rules::{PoolOrder, review::Move},
-    view::{Overview, Phase, Status},
+    view::{Overview, Phase, Status, Transcripts, WantedJobs},
     writer::Listing,
 };
 use clap::CommandFactory as _;
@@ -19,7 +19,7 @@ use crate::{
     args::{Cli, Command, Global, ReportArgs, ReportTable, Which},
     client::Client,
     demo,
-    embedded::Embedded,
+    embedded::{self, Embedded},
     init, services,
     show::{self, Detail, Invocation},
 };
@@ -38,6 +38,7 @@ pub trait Reviews {
     async fn order(&self, pool: &PoolName, order: PoolOrder) -> anyhow::Result<Overview>;
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status>;
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun>;
+    async fn transcripts(&self, id: &ReviewId, wanted: WantedJobs) -> anyhow::Result<Transcripts>;
     async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce>;
 }
 
@@ -58,6 +59,12 @@ pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
             show::narrate(false, &String::from_utf8(script)?);
         }
         Command::DemoEvaluator => demo::evaluate()?,
+        Command::Background { folder } => embedded::run_in_background(folder).await?,
+        Command::Transcript { finding, round, slot, which } => {
+            let reviews = open(global, &which, None, false).await?;
+            let shown = reviews.transcripts(&reviews.id(&which).await?, WantedJobs { finding, round, slot }).await?;
+            show::result(global, &shown, show::transcripts)?;
+        }
         Command::Review(args) => {
             let which = args.which.clone().or(&args.pull);
             ensure!(!args.post || which.pull().is_some(), "--post needs a pull request, named as owner/repo#12");

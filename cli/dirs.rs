@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use brake1_scheduler::config::Config;
+use brake1_scheduler::config::{Config, ConfigFile};
 use etcetera::{BaseStrategy as _, base_strategy::Xdg};
 
 use crate::args::Global;
@@ -15,7 +15,7 @@ use crate::args::Global;
 pub const DATABASE: &str = "brake1.db";
 
 pub fn load_config(global: &Global) -> anyhow::Result<Config> {
-    Config::load(config_file(global).as_deref())
+    ConfigFile::read(config_file(global).as_deref())?.parse()
 }
 
 pub fn config_file(global: &Global) -> Option<PathBuf> {
@@ -48,7 +48,8 @@ pub fn create_private(dir: &Path) -> anyhow::Result<()> {
 /// A directory that is this process's alone, until it drops this or dies.
 pub struct LockedDir {
     pub path: PathBuf,
-    _lock: File,
+    /// A process that is given this file has the directory too.
+    pub lock: File,
 }
 
 impl LockedDir {
@@ -58,7 +59,7 @@ impl LockedDir {
         let take = || {
             let lock = File::create(path.join("lock"))?;
             match lock.try_lock() {
-                Ok(()) => Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+                Ok(()) => Ok(Some(Self { path: path.to_owned(), lock })),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 Err(TryLockError::Error(error)) => Err(error),
             }

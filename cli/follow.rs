@@ -10,7 +10,7 @@ pub async fn follow(
     enough: impl Fn(&Status) -> bool,
     changed: impl AsyncFn(&Status) -> anyhow::Result<Status>,
 ) -> anyhow::Result<Status> {
-    let mut progress = Progress::after(&status);
+    let mut progress = Progress::after(status.jobs.iter().filter_map(|job| job.ended_at).max().unwrap_or_default());
     while status.is_under_way() && status.problem.is_none() && !enough(&status) {
         progress.show(&status);
         status = changed(&status).await?;

@@ -13,7 +13,6 @@ mod init;
 mod services;
 mod show;
 mod signals;
-mod state_dirs;
 
 use std::{io::IsTerminal as _, process::ExitCode};
 
@@ -26,7 +25,7 @@ use crate::args::{Cli, Command};
 const ERROR: u8 = 2;
 
 fn main() -> ExitCode {
-    if let Some(code) = brake1_worker::supervisor::run_if_asked() {
+    if let Some(code) = brake1_worker::supervisor::run_if_asked().or_else(embedded::detach_if_asked) {
         return code;
     }
     let mut cli = match Cli::try_parse() {

@@ -10,6 +10,7 @@ mod progress;
 mod report;
 mod status;
 mod table;
+mod transcripts;
 
 use std::io::{self, Write as _};
 
@@ -27,6 +28,7 @@ pub use self::{
     progress::Progress,
     report::report,
     status::{Detail, list, status},
+    transcripts::transcripts,
 };
 use crate::args::Global;
 

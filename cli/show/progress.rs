@@ -6,6 +6,7 @@ use brake1_common::text::visible;
 use brake1_scheduler::view::{JobPhase, JobStatus, Phase, Status};
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use super::{local_time, print_aside, status::job_state, thousands};
 
@@ -14,24 +15,29 @@ const SPIN: Duration = Duration::from_millis(100);
 pub struct Progress {
     display: MultiProgress,
     lines: Vec<ProgressBar>,
+    /// A job that had ended by this time is not news.
+    since: Timestamp,
     /// For each job, whether its stop has been told.
     told: Vec<bool>,
     told_pause: Option<String>,
 }
 
 impl Progress {
-    /// What had happened by `status` is not news.
-    pub fn after(status: &Status) -> Self {
-        let told = status.jobs.iter().map(|job| job.stop.is_some()).collect();
-        Self { display: MultiProgress::new(), lines: Vec::new(), told, told_pause: None }
+    pub fn after(since: Timestamp) -> Self {
+        Self { display: MultiProgress::new(), lines: Vec::new(), since, told: Vec::new(), told_pause: None }
+    }
+
+    pub fn tell_stops(&mut self, status: &Status) {
+        self.told.resize(status.jobs.len(), false);
+        for (job, told) in status.jobs.iter().zip(&mut self.told) {
+            if job.stop.is_some() && job.ended_at > Some(self.since) && !std::mem::replace(told, true) {
+                self.display.suspend(|| print_aside(&format!("{}: {}", job.name(), job_state(job))));
+            }
+        }
     }
 
     pub fn show(&mut self, status: &Status) {
-        self.told.resize(status.jobs.len(), false);
-        for (job, told) in status.jobs.iter().zip(&mut self.told).filter(|(job, told)| job.stop.is_some() && !**told) {
-            *told = true;
-            self.display.suspend(|| print_aside(&format!("{}: {}", job.name(), job_state(job))));
-        }
+        self.tell_stops(status);
         let until = status.resume_at.map(|at| format!("waiting until {}: ", local_time(at))).unwrap_or_default();
         let headline = visible(&format!("{until}{}", status.reason));
         if self.display.is_hidden() {

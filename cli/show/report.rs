@@ -60,7 +60,7 @@ pub fn report(Report { since, until, repo, spending, yields }: &Report) -> Strin
             percent(total.no_verdict_usd, total.usd)
         );
         out += &format!("saved by the prompt cache: {}\n", usd(total.cache_saved_usd));
-        out += &format!("verdicts carried over instead of bought again: {}\n", spending.verdicts_carried);
+        out += &format!("verdicts kept instead of bought again: {}\n", spending.verdicts_carried);
         if spending.unknown_jobs > 0 {
             let (jobs, held) = (count(spending.unknown_jobs as usize, "job"), usd(spending.held_usd));
             out += &format!("not counted: {jobs} of unknown usage, holding {held} against the budgets\n");

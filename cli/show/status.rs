@@ -67,9 +67,8 @@ fn state(state: Phase) -> StyledObject<String> {
 /// Each finding that someone must act on or that the pass lists, and beside a repeat, the one that it repeats.
 fn findings(status: &Status, has_all_reasons: bool) -> String {
     let diagnostic = |finding, label: &str| diagnostic(status, finding, label, has_all_reasons);
-    let minor = status.findings.iter().filter(|own| own.passed_as_minor && status.round_of(own).head == status.head);
     let mut out = String::new();
-    for finding in status.pending_findings().chain(minor) {
+    for finding in status.pending_findings().chain(status.passed_as_minor()) {
         out += &diagnostic(finding, &finding.id.to_string());
         if let Some(settled) = status.repeated_by(finding) {
             out += &diagnostic(settled, &format!("{} repeats {}", finding.id, settled.id));
@@ -139,7 +138,11 @@ fn cost(status: &Status) -> String {
     let unknown = status.unknown_jobs();
     let caveat = if unknown > 0 { format!(", not counting {unknown} whose usage is unknown") } else { String::new() };
     let (usage, jobs) = (&status.usage, count(started().count(), "job"));
-    format!("{} for {} tokens in {jobs}{caveat}", usage.cost(), thousands(usage.tokens()))
+    let guess = Some(status.uncounted()).filter(|guess| guess.0 > 0);
+    let guess = guess
+        .map(|guess| format!("; about {guess} more is held for responses that were cut short"))
+        .unwrap_or_default();
+    format!("{} for {} tokens in {jobs}{caveat}{guess}", usage.cost(), thousands(usage.tokens()))
 }
 
 pub fn list(statuses: &[Status]) -> String {

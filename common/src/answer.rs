@@ -199,6 +199,11 @@ impl Cause {
         self.is_the_providers() || self.needs_the_operator()
     }
 
+    /// Nothing was wrong with the job itself, so it can go on from its last whole turn.
+    pub fn lets_resume(self) -> bool {
+        self.is_the_pools() || self == Self::Interrupted
+    }
+
     /// A fault of the provider passes by itself.
     pub fn is_the_providers(self) -> bool {
         matches!(self, Self::RateLimit | Self::SpendLimit | Self::Overloaded)

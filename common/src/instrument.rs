@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     answer::Severity,
-    git::ChangedFile,
+    git::{ChangedFile, Git, Objects, Patch},
     ids::{AxisId, Digest, FindingId, Sha},
 };
 
@@ -51,6 +51,26 @@ pub enum AttachedContent {
     Patch(ChangedFile),
 }
 
+impl Attachment {
+    /// What each part of a change has attached besides its own: every file's patch, and a list of them.
+    pub async fn for_parts(git: &Git, baseline: &Baseline) -> anyhow::Result<Vec<Self>> {
+        let files = git.changed_files(baseline).await?;
+        let list = AttachedContent::Text(files.iter().map(ChangedFile::listing).collect());
+        let patch = |file: ChangedFile| Self { name: file.patch_name(), content: AttachedContent::Patch(file) };
+        Ok(files.into_iter().map(patch).chain([Self { name: "changed-files.txt".into(), content: list }]).collect())
+    }
+
+    pub async fn text(&self, objects: &mut Objects) -> anyhow::Result<String> {
+        Ok(match &self.content {
+            AttachedContent::Text(text) => text.clone(),
+            AttachedContent::Patch(file) => {
+                let Patch { title, hunks, .. } = Patch::read(objects, file).await?;
+                format!("=== {title}\n{hunks}")
+            }
+        })
+    }
+}
+
 impl Instrument {
     /// An evaluator adds about this much to a request, for its tools and the shape of its answer.
     const BYTES_OF_TOOLS: usize = 3_000;
@@ -60,11 +80,12 @@ impl Instrument {
         self.context.len() + self.prompt.len() + Self::BYTES_OF_TOOLS
     }
 
+    /// An instrument names no commit, so its digest outlasts a rebase that changes nothing in it.
     pub fn digest(&self) -> Digest {
         let axes = self.axes.iter().map(AxisId::as_str);
         let attachments = self.attachments.iter().flat_map(|attachment| match &attachment.content {
             AttachedContent::Text(text) => [attachment.name.as_str(), text],
-            // The prompt names the baseline and the file, which fix the patch.
+            // The prompt names the file, and the round's baseline fixes its patch.
             AttachedContent::Patch(_) => [attachment.name.as_str(), ""],
         });
         Digest::of([self.context.as_str(), &self.prompt].into_iter().chain(axes).chain(attachments))

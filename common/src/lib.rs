@@ -15,6 +15,8 @@ pub mod process_group;
 pub mod quote;
 pub mod telemetry;
 pub mod text;
+pub mod tools;
+pub mod transcript;
 pub mod usage;
 pub mod versioned;
 pub mod window;

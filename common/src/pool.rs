@@ -29,9 +29,10 @@ pub enum PoolKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LongCache {
-    Always,
-    /// A first round may well be the only one, and then the hour was bought for nothing.
+    /// Most first rounds are followed by another, of the same review or of the repository's next one.
     #[default]
+    Always,
+    /// A first round may be the only one, and then the hour was bought for nothing.
     LaterRounds,
     Never,
 }

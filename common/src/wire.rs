@@ -10,6 +10,7 @@ use crate::{
     git::Credential,
     ids::{ClaimId, JobId, PoolName, ReviewId, WorkerId},
     instrument::{Baseline, Finding, Instrument},
+    transcript::Transcript,
     usage::{Money, Price, Usage},
     window::Window,
 };
@@ -41,7 +42,7 @@ pub enum ToScheduler {
 impl Report {
     /// The report of an evaluator that tells only what it has used.
     pub fn new(claim: Claim, answer: Answer, usage: Option<Usage>) -> Self {
-        Self { claim, answer, pulse: Pulse { usage, ..Pulse::default() }, models: Vec::new() }
+        Self { claim, answer, pulse: Pulse { usage, ..Pulse::default() }, models: Vec::new(), transcript: None }
     }
 }
 
@@ -88,6 +89,9 @@ pub struct Report {
     pub pulse: Pulse,
     /// The models that answered, as far as the evaluator tells.
     pub models: Vec<String>,
+    /// There is none if the run has finished no turn, or if its evaluator tells of none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<Arc<Transcript>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,6 +118,9 @@ pub struct Grant {
     pub round: u32,
     pub attempt: u32,
     pub task: Task,
+    /// The turns that the job's earlier runs have bought.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Transcript>,
     pub pool: PoolName,
     pub model: String,
     #[serde(default = "Window::unlimited")]

@@ -98,7 +98,7 @@ fn job_of_unknown_usage_holds_its_allowance_unless_its_pool_is_free() {
         let report = world.run(&["report"]).json(0);
         assert_eq!((&report["unknown_jobs"], &report["held_usd"]), (&json!(3), &json!(held)));
         world.repo.push("a.txt", "more\n");
-        world.run(&["review", "--no-wait"]).exits(if held > 0.0 { 3 } else { 0 });
+        assert_eq!(world.run(&["review", "--no-wait"]).json(3)["state"] == "paused", held > 0.0);
     }
 }
 
@@ -107,7 +107,7 @@ fn round_that_was_reserved_before_another_spent_the_budget_asks_again() {
     let world = World::new(Setup { retry_delay: "1h", ..with_budget(Mode::Embedded, 0.01) });
     world.repo.git(&["branch", "other"]);
     world.model.script(|_| Reply::turn_away("overloaded", None));
-    world.run(&["review", "--no-wait"]).exits(3);
+    world.review_until_paused();
     world.model.script(|job| job.clean());
     world.run(&["resume", "default"]).exits(0);
     world.run(&["review", "--head", "other"]).exits(0);
@@ -159,12 +159,13 @@ fn review_that_cannot_run_lets_go_of_its_reservation(mode: Mode) {
 }
 
 #[test]
-fn jobs_of_a_killed_command_hold_the_budget_against_another_branch() {
+fn jobs_of_a_killed_process_hold_the_budget_against_another_branch() {
     let world = World::new(Mode::Embedded.with_config("[[budgets]]\nusd = 15.1"));
     world.model.script(|_| Reply::Hold);
     let review = world.spawn(&["review"]);
     world.model.wait_until_holding(3);
-    drop(review);
+    world.kill_background_process();
+    review.finish().fails_with(&["was killed"]);
     world.repo.git(&["branch", "other"]);
     assert!(world.run(&["review", "--head", "other", "--no-wait"]).json(3)["reason"].to_string().contains("is spent"));
 }

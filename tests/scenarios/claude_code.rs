@@ -138,7 +138,7 @@ fn each_refusal_of_the_provider_pauses_and_names_its_cause() {
     ] {
         let world = World::new(Setup { retry_delay: "1h", ..lone_evaluator() });
         world.model.script(move |_| refusal.clone());
-        let status = world.run(&["review", "--no-wait"]).json(3);
+        let status = world.review_until_paused();
         assert_eq!((&status["pause"]["cause"], &status["jobs"][0]["state"]), (&json!(cause), &json!("waiting")));
     }
 }

@@ -3,7 +3,6 @@
 use std::fs;
 
 use brake1_testing::{API_KEY, Mode, Reply, Setup, World, is_alive, wait_until};
-use nix::sys::signal::Signal;
 
 in_every_mode!(jobs_disturb_neither_each_other_nor_the_working_tree, secrets_stay_put, process_tree_ends_with_its_job);
 
@@ -82,7 +81,8 @@ fn process_tree_dies_with_a_parent_that_is_killed() {
     let review = world.spawn(&["review"]);
     world.model.wait_until_holding(3);
     assert!(fs::read_to_string(world.path("pids")).unwrap().lines().all(is_alive));
-    review.signal(Signal::SIGKILL);
+    world.kill_background_process();
+    review.finish().exits(2);
     wait_until_all_are_dead(&world);
 }
 

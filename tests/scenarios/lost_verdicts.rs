@@ -138,7 +138,7 @@ fn no_wait_returns_from_a_pause_that_the_next_run_still_honours() {
     let world = World::new(Setup { pool: "concurrency = 1".into(), ..Mode::Embedded.into() });
     world.model.script(|_| Reply::turn_away("spend_limit", Some(3600.0)));
     for _ in 0..2 {
-        let status = world.run(&["review", "--no-wait"]).json(3);
+        let status = world.review_until_paused();
         assert_eq!(status["state"], "paused");
         assert!(status["resume_at"].is_string() && status["reason"].as_str().unwrap().contains("spend limit"));
     }
@@ -156,7 +156,7 @@ fn bad_credential_is_an_error_and_not_a_wait() {
 }
 
 #[test]
-fn interrupted_review_carries_on_without_paying_twice() {
+fn interrupted_review_goes_on_without_paying_twice() {
     let world = World::new(Mode::Embedded);
     world.model.script(|job| if job.slot == 1 { job.clean() } else { Reply::Hold });
     // More often than a round has attempts.
@@ -164,8 +164,11 @@ fn interrupted_review_carries_on_without_paying_twice() {
         let review = world.spawn(&["review"]);
         world.model.wait_until_holding(2);
         world.status_when("one verdict is in", |status| status["rounds"][0]["verdicts"] == 1);
-        review.signal(signal);
-        assert_eq!(review.finish().code, (signal != Signal::SIGKILL).then_some(3));
+        match signal {
+            Signal::SIGINT => review.signal(signal),
+            _ => nix::sys::signal::kill(world.background_process().unwrap(), signal).unwrap(),
+        }
+        review.finish().exits(if signal == Signal::SIGKILL { 2 } else { 3 });
         world.model.wait_until_holding(0);
     }
     world.model.script(|job| job.clean());
@@ -178,20 +181,6 @@ fn evaluator_that_overruns_its_timeout_is_a_stop() {
     let world = World::new(Setup { pool: "timeout = '200ms'".into(), ..Mode::Embedded.with_script("sleep 600") });
     let status = world.review(4);
     assert_eq!((&status["jobs"][0]["stop"]["cause"], &status["jobs"][0]["usage"]), (&json!("timeout"), &json!(null)));
-}
-
-#[test]
-fn second_review_in_one_worktree_starts_nothing() {
-    let world = World::new(Mode::Embedded);
-    world.model.script(|_| Reply::Hold);
-    let first = world.spawn(&["review"]);
-    world.model.wait_until_holding(3);
-    let watcher = world.spawn(&["status", "--wait"]);
-    world.run(&["review"]).fails_with(&["another `brake1 review` is running"]);
-    world.model.script(|job| job.clean());
-    first.finish().exits(0);
-    watcher.finish().exits(0);
-    assert_eq!(world.model.jobs().len(), 3);
 }
 
 #[test]

@@ -30,10 +30,12 @@ macro_rules! on_servers {
 }
 
 mod agent;
+mod background;
 mod bad_input;
 #[cfg(feature = "services")]
 mod browser;
 mod budgets;
+mod carrying;
 mod changes;
 #[cfg(feature = "services")]
 mod claude_code;
@@ -71,8 +73,10 @@ mod rounds;
 mod rulings;
 mod server;
 mod sign_in;
+mod stopping;
 mod stores;
 #[cfg(feature = "services")]
 mod tls;
 mod too_long;
+mod transcripts;
 mod upgrade;

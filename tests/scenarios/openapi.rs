@@ -18,6 +18,7 @@ fn every_operation_answers_as_it_is_described() {
     api.call(&moves, "human", Some(json!({ "move": "retry" })), 409);
     api.call(&moves, "human", Some(json!({ "move": "override", "reason": "urgent", "at": status["head"] })), 200);
     api.call(&moves, "author", Some(json!({ "move": "escaped", "reason": "it crashed" })), 200);
+    api.call(&format!("{review}/transcripts?finding=F1"), "viewer", None, 200);
     api.call("/dry-runs", "author", wanted(), 200);
 
     world.model.script(|_| Reply::turn_away("rate_limit", Some(600.5)));

@@ -129,7 +129,7 @@ fn outsiders_pull_request_is_approved_from_its_page_and_findings_link_to_their_l
     let (mut lead, head) = (Visit::signed_in(&hub.world, "human"), hub.world.repo.head());
     hub.wait_for_check("failure", "approval");
     let review = format!("/reviews/{}", lead.get("/").between("<li id=\"row-", "\"")[0]);
-    assert_eq!(moves_on(&lead.get(&review)), ["approve", "override"]);
+    assert_eq!(moves_on(&lead.get(&review)), ["approve", "stop", "override"]);
     lead.submit(&review, &[("move", "approve"), ("at", &head)]).says(303, &[]);
     hub.wait_for_comments(1);
     let page = lead.get(&review).says(200, &["Accept F1 F2", "quote not found"]);

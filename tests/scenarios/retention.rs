@@ -57,7 +57,9 @@ fn records_of(world: &World, id: &str) -> BTreeMap<String, i64> {
 /// SQLite gives a record a new row each time that it is written.
 #[test]
 fn closed_round_is_written_once_and_forgotten_with_its_review() {
-    let mut world = World::new(Mode::Serve);
+    let mut world = World::new(Mode::Serve.with_kind("anthropic"));
+    let transcripts =
+        |world: &World| records_of(world, "%").keys().filter(|key| key.starts_with("transcripts")).count();
     let id = world.review(0)["id"].as_str().unwrap().to_owned();
     let first_round =
         |world: &World| ["round/1", "job/1", "job/3"].map(|key| records_of(world, &id)[&format!("history id/{key}")]);
@@ -67,11 +69,12 @@ fn closed_round_is_written_once_and_forgotten_with_its_review() {
     world.repo.git(&["switch", "--quiet", "main"]);
     world.repo.git(&["branch", "--quiet", "-D", "feature"]);
     world.run(&["status", "--review", &id]).exits(3);
-    assert_eq!(first_round(&world), written);
+    assert_eq!((first_round(&world), transcripts(&world)), (written, 6));
 
     world.setup.scheduler = "retention_days = 0\n".into();
     world.restart_scheduler();
     wait_until("only its summary is left", || records_of(&world, &id).keys().all(|key| key.starts_with("summaries")));
+    assert_eq!(transcripts(&world), 0);
 }
 
 #[tokio::test]

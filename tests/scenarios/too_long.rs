@@ -87,7 +87,7 @@ fn request_over_the_whole_rate_limit_pauses_nothing() {
     let world = World::new(Setup { retry_delay: "1h", ..Mode::Embedded.with_kind("anthropic") });
     add_folders(&world, &["api", "web"], 80);
     world.model.script(move |_| of_anthropic.clone().with_headers(&limit("2000")));
-    assert_eq!(world.run(&["review", "--no-wait"]).json(3)["pause"]["cause"], "rate_limit", "waiting can help here");
+    assert_eq!(world.review_until_paused()["pause"]["cause"], "rate_limit", "waiting can help here");
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub async fn completions(State(model): State<Model>, headers: HeaderMap, body: S
             send(json!({ "model": name, "choices": [{ "index": 0, "delta": delta, "finish_reason": finish_reason }] }));
         };
         choice(json!({ "role": "assistant", "content": null }), None);
-        let Message { text, calls, stop_reason } = match last.await {
+        let Message { text, calls, stop_reason, .. } = match last.await {
             Reply::Break => return send(json!({ "error": { "type": "server_error", "message": "Overloaded" } })),
             Reply::Cut => return,
             reply => reply.into_message(None),

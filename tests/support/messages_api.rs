@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     Bill, Job, Model, Reply, messages_rules,
     prompt_cache::{self, BYTES_PER_TOKEN},
-    streaming::{self, Message, OUTPUT_TOKENS, halves},
+    streaming::{self, Message, halves},
 };
 
 const ANSWER_TOOL: &str = "StructuredOutput";
@@ -45,13 +45,14 @@ pub async fn messages(State(model): State<Model>, headers: HeaderMap, body: Stri
     });
     let has_answer_tool = request["tools"].as_array().into_iter().flatten().any(|tool| tool["name"] == ANSWER_TOOL);
     let finish = move |reply: Reply| {
-        model.bill(Bill { output: OUTPUT_TOKENS - 1, ..Bill::default() });
-        content(reply.into_message(has_answer_tool.then_some(ANSWER_TOOL)))
+        let message = reply.into_message(has_answer_tool.then_some(ANSWER_TOOL));
+        model.bill(Bill { output: message.tokens - 1, ..Bill::default() });
+        (message.tokens, content(message))
     };
     if request["stream"] != true {
-        let (blocks, stop_reason) = finish(last.await);
+        let (tokens, (blocks, stop_reason)) = finish(last.await);
         (message["content"], message["stop_reason"]) = (blocks.into(), stop_reason.into());
-        message["usage"]["output_tokens"] = OUTPUT_TOKENS.into();
+        message["usage"]["output_tokens"] = tokens.into();
         return Json(message).into_response();
     }
 
@@ -62,11 +63,22 @@ pub async fn messages(State(model): State<Model>, headers: HeaderMap, body: Stri
         };
         send("message_start", json!({ "message": message }));
         send("ping", json!({}));
-        let (blocks, stop_reason) = match last.await {
+        let (tokens, (blocks, stop_reason)) = match last.await {
             Reply::Break => {
                 return send("error", json!({ "error": { "type": "overloaded_error", "message": "Overloaded" } }));
             }
             Reply::Cut => return,
+            Reply::Stall(bytes) => {
+                send(
+                    "content_block_start",
+                    json!({ "index": 0, "content_block": { "type": "thinking", "thinking": "", "signature": "" } }),
+                );
+                send(
+                    "content_block_delta",
+                    json!({ "index": 0, "delta": { "type": "thinking_delta", "thinking": "t".repeat(bytes) } }),
+                );
+                return std::future::pending().await;
+            }
             reply => finish(reply),
         };
         for (index, mut block) in blocks.into_iter().enumerate() {
@@ -75,16 +87,16 @@ pub async fn messages(State(model): State<Model>, headers: HeaderMap, body: Stri
             deltas.into_iter().for_each(|delta| send("content_block_delta", json!({ "index": index, "delta": delta })));
             send("content_block_stop", json!({ "index": index }));
         }
-        let usage = json!({ "output_tokens": OUTPUT_TOKENS });
+        let usage = json!({ "output_tokens": tokens });
         send("message_delta", json!({ "delta": { "stop_reason": stop_reason }, "usage": usage }));
         send("message_stop", json!({}));
     }))
 }
 
 /// The message's blocks and its stop reason. It thinks for as long as it is billed, and never twice the same.
-fn content(Message { text, calls, stop_reason }: Message) -> (Vec<Value>, &'static str) {
+fn content(Message { text, calls, stop_reason, tokens }: Message) -> (Vec<Value>, &'static str) {
     let id = || uuid::Uuid::new_v4().simple().to_string();
-    let thinking = json!(id().repeat(OUTPUT_TOKENS as usize * BYTES_PER_TOKEN / id().len()));
+    let thinking = json!(id().repeat(tokens as usize * BYTES_PER_TOKEN / id().len()));
     let mut blocks =
         vec![json!({ "type": "thinking", "signature": messages_rules::signature(&thinking), "thinking": thinking })];
     blocks.extend((!text.is_empty()).then(|| json!({ "type": "text", "text": text })));

@@ -51,6 +51,10 @@ pub enum Reply {
     Break,
     /// A stream that has begun ends with no word.
     Cut,
+    /// A stream that has begun brings this many bytes of thought, and then nothing more.
+    Stall(usize),
+    /// That reply, in a response of this many tokens.
+    Thinks(u64, Box<Reply>),
     /// That reply, with this stop reason.
     Ends(&'static str, Box<Reply>),
     /// That reply, with these headers.

@@ -11,7 +11,7 @@ pub fn plan(position: Position, asked: &PlanRequest, prompt: String, axes: &[&'s
     let instrument = Instrument { prompt, axes: axes.clone(), ..Instrument::default() };
     let panel = Panel { instrument: instrument.digest(), axes, gates: true };
     let instruments = vec![(panel.instrument.clone(), Arc::new(instrument))];
-    let work = Work::Audit(Audit { evaluators, panels: vec![panel], divided: Vec::new() });
+    let work = Work::Audit(Audit { evaluators, panels: vec![panel], divided: Vec::new(), made_from: None });
     Plan {
         since: asked.past.before(&position.baseline),
         position,
@@ -22,5 +22,6 @@ pub fn plan(position: Position, asked: &PlanRequest, prompt: String, axes: &[&'s
         terms: Terms::default(),
         work,
         instruments,
+        carries: None,
     }
 }

@@ -48,6 +48,7 @@ pub struct Message {
     pub calls: Vec<(&'static str, Value)>,
     /// Unless it is the usual one.
     pub stop_reason: Option<&'static str>,
+    pub tokens: u64,
 }
 
 impl Reply {
@@ -57,6 +58,7 @@ impl Reply {
             (Self::Ends(reason, reply), _) => {
                 return Message { stop_reason: Some(reason), ..reply.into_message(answer_tool) };
             }
+            (Self::Thinks(tokens, reply), _) => return Message { tokens, ..reply.into_message(answer_tool) },
             (Self::Headers(_, reply), _) => return reply.into_message(answer_tool),
             (Self::Answer(answer) | Self::AnswerAs(_, answer), Some(tool)) => (String::new(), vec![(tool, answer)]),
             (Self::Answer(answer) | Self::AnswerAs(_, answer), None) => (answer.to_string(), Vec::new()),
@@ -66,7 +68,7 @@ impl Reply {
             (Self::Raw(text), _) => (text, Vec::new()),
             (reply, _) => panic!("a message cannot hold {reply:?}"),
         };
-        Message { text, calls, stop_reason: None }
+        Message { text, calls, stop_reason: None, tokens: OUTPUT_TOKENS }
     }
 
     /// The response, where the reply is one that no model has a part in.

@@ -216,6 +216,29 @@ impl World {
         self.run(&["review"]).json(code)
     }
 
+    /// The status once a review that is under way has come to a pause.
+    #[track_caller]
+    pub fn review_until_paused(&self) -> Value {
+        self.run(&["review", "--no-wait"]).exits(3);
+        if self.setup.mode == Mode::Embedded {
+            return self.run(&["status", "--wait"]).json(3);
+        }
+        self.status_when("it is paused", |status| status["state"] == "paused")
+    }
+
+    /// The id of the process that runs an embedded review's jobs, if there is one.
+    pub fn background_process(&self) -> Option<nix::unistd::Pid> {
+        let listed = Command::new("ps").args(["-A", "-ww", "-o", "pid=,args="]).output().unwrap().stdout;
+        let command = format!("brake1 background {}", self.dir.path().canonicalize().unwrap().display());
+        let listed = String::from_utf8_lossy(&listed);
+        let line = listed.lines().find(|line| line.contains(&command))?;
+        Some(nix::unistd::Pid::from_raw(line.split_whitespace().next()?.parse().ok()?))
+    }
+
+    pub fn kill_background_process(&self) {
+        nix::sys::signal::kill(self.background_process().unwrap(), nix::sys::signal::SIGKILL).unwrap();
+    }
+
     #[track_caller]
     pub fn status_when(&self, what: &str, check: impl Fn(&Value) -> bool) -> Value {
         eventually(what, || serde_json::from_str(&self.run(&["status"]).stdout).ok().filter(&check))

@@ -174,7 +174,8 @@ impl<R: RunsJobs> Worker<R> {
             {
                 *cause = Cause::Interrupted;
             }
-            self.report(Report { claim, answer, pulse: Pulse { usage, ..pulse }, models: outcome.models });
+            let (models, transcript) = (outcome.models, outcome.transcript.map(Arc::new));
+            self.report(Report { claim, answer, pulse: Pulse { usage, ..pulse }, models, transcript });
         }
     }
 

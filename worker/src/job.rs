@@ -7,6 +7,7 @@ use brake1_common::{
     answer::{Answer, Cause, Stop},
     ids::{PoolName, ReviewId},
     pool::Pool,
+    transcript::Transcript,
     usage::Usage,
     wire::{Grant, Task},
 };
@@ -21,11 +22,12 @@ pub struct Outcome {
     pub answer: Answer,
     pub usage: Option<Usage>,
     pub models: Vec<String>,
+    pub transcript: Option<Transcript>,
 }
 
 impl From<Stop> for Outcome {
     fn from(stop: Stop) -> Self {
-        Self { answer: Answer::Stopped(stop), usage: None, models: Vec::new() }
+        Self { answer: Answer::Stopped(stop), usage: None, models: Vec::new(), transcript: None }
     }
 }
 
@@ -90,6 +92,8 @@ impl Runner {
             }
         }
         secrets.redact(&mut outcome.answer);
+        outcome.transcript =
+            outcome.transcript.and_then(Transcript::into_reported).and_then(|own| secrets.kept_out_of(own));
         self.workspace.remove(files).await;
         Ok(outcome)
     }

@@ -21,11 +21,14 @@ use tokio::{
 const ARGUMENT: &str = "__supervise";
 const PARENT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// On Linux this stays the running binary when an upgrade replaces its file.
+pub fn own_binary() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
 /// A supervised program gets a process group of its own and an empty environment.
 pub(crate) fn command(overlay: Option<&Path>, program: &[OsString]) -> io::Result<Command> {
-    // `/proc/self/exe` stays valid when an upgrade replaces the binary.
-    let own = if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
-    let mut command = Command::new(own);
+    let mut command = Command::new(own_binary()?);
     command.arg0("brake1").arg(ARGUMENT).arg(std::process::id().to_string()).arg(overlay.unwrap_or(Path::new("")));
     command.args(program).env_clear().process_group(0);
     Ok(command)

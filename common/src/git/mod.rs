@@ -33,7 +33,7 @@ use crate::{ids::Sha, process_group::ProcessGroup};
 const DEADLINE: Duration = Duration::from_mins(30);
 
 /// Git sets these variables for its hooks, and they would point a command at the wrong repository or history.
-const REPOSITORY_VARIABLES: [&str; 9] = [
+const REPOSITORY_VARIABLES: [&str; 10] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -43,6 +43,7 @@ const REPOSITORY_VARIABLES: [&str; 9] = [
     "GIT_NAMESPACE",
     "GIT_PREFIX",
     "GIT_SHALLOW_FILE",
+    "GIT_LITERAL_PATHSPECS",
 ];
 
 #[derive(Clone, Debug)]
@@ -127,6 +128,12 @@ impl Git {
 
     pub async fn text<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.run(args).await?).trim_end().to_owned())
+    }
+
+    /// A commit that no ref leads to may have been collected, or evicted with its mirror.
+    pub async fn has_commits(&self, commits: &[&Sha]) -> anyhow::Result<bool> {
+        let args = ["rev-list", "--no-walk", "--quiet"].into_iter().chain(commits.iter().map(|sha| sha.as_str()));
+        Ok(self.try_run(&Vec::from_iter(args.chain(["--"]))).await?.status.success())
     }
 
     /// Two commits have no merge base if their histories, as far as they were fetched, do not meet.

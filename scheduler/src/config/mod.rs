@@ -12,6 +12,7 @@ pub(crate) mod toml_file;
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -22,7 +23,7 @@ use brake1_common::{
     pool::{self, Pool, Usd, WrittenDuration},
     usage::Money,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 pub use self::{budget::*, github::*, glob::Globs, repo_url::*, services::*, settings::Settings};
@@ -73,16 +74,31 @@ struct WrittenConfig {
     pools: BTreeMap<PoolName, Spanned<Pool>>,
 }
 
-impl Config {
+/// The operator's file as it was read, so that another process can be given the very same.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ConfigFile {
+    name: String,
+    bytes: Vec<u8>,
+    dir: OsString,
+}
+
+impl ConfigFile {
     /// With no file, every key has its default.
-    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(path) = path else { return Self::parse("the built-in configuration", b"", PathBuf::from("/")) };
+    pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self { name: "the built-in configuration".into(), bytes: Vec::new(), dir: "/".into() });
+        };
         let name = path.display().to_string();
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the configuration {name}"))?;
-        let dir = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        Self::parse(&name, &bytes, dir)
+        Ok(Self { name, bytes, dir: std::path::absolute(path)?.parent().map(Into::into).unwrap_or_default() })
     }
 
+    pub fn parse(&self) -> anyhow::Result<Config> {
+        Config::parse(&self.name, &self.bytes, self.dir.clone().into())
+    }
+}
+
+impl Config {
     pub fn parse(name: &str, bytes: &[u8], dir: PathBuf) -> anyhow::Result<Self> {
         let file = TomlFile::new(name, bytes)?;
         let mut written: WrittenConfig = file.parse()?;

@@ -134,6 +134,7 @@ keys! {
     max_rounds: Option<NonZeroUsize> = None,
     strict_rounds: Option<usize> = None,
     escalate_after: Option<NonZeroUsize> = None,
+    carry: bool = true,
     evaluator: EvaluatorKind = EvaluatorKind::Judge,
     split_axes: bool = false,
     compare_base: bool = false,

@@ -18,7 +18,7 @@ use crate::{
         PoolOrder,
         review::{Actor, Move},
     },
-    view::{Overview, Status},
+    view::{Overview, Status, Transcripts, WantedJobs},
     writer::{Handle, Listing},
 };
 
@@ -29,6 +29,7 @@ pub(super) fn routes() -> OpenApiRouter<Handle> {
         .routes(routes!(list_reviews, open_review))
         .routes(routes!(get_review))
         .routes(routes!(make_move))
+        .routes(routes!(get_transcripts))
         .routes(routes!(get_review_id))
         .routes(routes!(dry_run))
         .routes(routes!(get_policy))
@@ -126,7 +127,7 @@ async fn get_review(
     brevity.reply(status, &actor)
 }
 
-/// Records a ruling, a human's move or an escaped defect
+/// Records a ruling, a stop, a human's move or an escaped defect
 #[utoipa::path(
     post, path = "/reviews/{id}/moves", params(("id" = String, Path), Brevity), request_body = Move,
     responses((status = OK, description = "The review after the move", body = Status), Failure, PostFailure)
@@ -139,6 +140,19 @@ async fn make_move(
     Body(made): Body<Move>,
 ) -> Reply<Value> {
     brevity.reply(handle.make(&id, made, actor.clone()).await?, &actor)
+}
+
+/// Shows what the jobs of a round said, read and cost, turn by turn
+#[utoipa::path(
+    get, path = "/reviews/{id}/transcripts", params(("id" = String, Path), WantedJobs),
+    responses((status = OK, description = "The jobs, with credentials masked", body = Transcripts), Failure)
+)]
+async fn get_transcripts(
+    State(handle): State<Handle>,
+    Named(id): Named<ReviewId>,
+    Params(wanted): Params<WantedJobs>,
+) -> Reply<Transcripts> {
+    Ok(Json(handle.transcripts(&id, wanted).await?))
 }
 
 /// Tells the id that the review of a pull request or a branch has, or would have

@@ -87,7 +87,10 @@ impl IntoResponses for Failure {
             (StatusCode::UNAUTHORIZED, "The token is missing or unknown"),
             (StatusCode::FORBIDDEN, "The token's role may not do this, or the server may not read that repository"),
             (StatusCode::NOT_FOUND, "Nothing has that name"),
-            (StatusCode::UNPROCESSABLE_ENTITY, "The repository, a ref, the policy or the period is at fault"),
+            (
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "The repository, a ref, the policy, the period or the round is at fault",
+            ),
             (StatusCode::TOO_MANY_REQUESTS, "Nothing was done; repeat the request after `Retry-After` seconds"),
             (StatusCode::SERVICE_UNAVAILABLE, "The scheduler or its store is not available"),
         ])

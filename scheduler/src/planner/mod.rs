@@ -1,5 +1,6 @@
 //! Reads a repository for the rules: where a review's refs stand, and what its policy asks for there.
 
+mod carrying;
 mod forge;
 mod instrument;
 mod naming;
@@ -38,6 +39,7 @@ pub struct Planner {
     trial_policy: Option<PolicyFile>,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct PolicyFile {
     /// Messages call the file by this name.
     pub name: String,
@@ -106,14 +108,14 @@ impl Planner {
         Ok(Found { opening: Opening { id: named.id.clone(), subject, position, trial, predecessor }, note })
     }
 
-    pub async fn read(&self, read: Read) -> Reading {
+    pub async fn read(&self, read: Read, stores: Stores<'_>) -> Reading {
         let failed = |error: anyhow::Error| {
             if error.is::<Missing>() { Seen::Missing(error.to_string()) } else { unreadable(None, &error) }
         };
-        self.try_to_read(read).await.unwrap_or_else(|error| failed(error).into())
+        self.try_to_read(read, stores).await.unwrap_or_else(|error| failed(error).into())
     }
 
-    async fn try_to_read(&self, mut read: Read) -> anyhow::Result<Reading> {
+    async fn try_to_read(&self, mut read: Read, stores: Stores<'_>) -> anyhow::Result<Reading> {
         let forge = self.forge(&read.subject)?;
         let (mut position, mut renamed_to) = (forge.locate(&read.subject, Some(&read.position)).await?, None);
         if position.as_ref().is_none_or(|now| now.baseline.head != read.position.baseline.head)
@@ -122,11 +124,11 @@ impl Planner {
             (read.subject.branch, renamed_to) = (branch.clone(), Some(branch));
             position = forge.locate(&read.subject, Some(&read.position)).await?;
         }
-        let Reading { seen, news } = self.read_at(position, read).await?;
+        let Reading { seen, news } = self.read_at(position, read, stores).await?;
         Ok(Reading { seen, news: News { renamed_to, ..news } })
     }
 
-    async fn read_at(&self, position: Option<Position>, read: Read) -> anyhow::Result<Reading> {
+    async fn read_at(&self, position: Option<Position>, read: Read, stores: Stores<'_>) -> anyhow::Result<Reading> {
         let (subject, forge) = (&read.subject, self.forge(&read.subject)?);
         let Some(position) = position else {
             // In doubt the pull request is taken as merged, and so is watched.
@@ -138,12 +140,12 @@ impl Planner {
                 return Ok(Seen::At(position).into());
             }
             let request = PlanRequest { trial: self.trial(false), ..PlanRequest::default() };
-            return Ok(Seen::Planned(self.plan(subject, position, request).await?).into());
+            return Ok(Seen::Planned(self.plan(subject, position, request, stores).await?).into());
         }
         Ok(match (forge.news(&read, &position).await, read.wants) {
             (Err(error), _) => unreadable(Some(position), &error).into(),
             (Ok(news), Wants::Plan(request)) => {
-                let plan = self.plan(subject, position.clone(), *request).await;
+                let plan = self.plan(subject, position.clone(), *request, stores).await;
                 let unplannable = |error| Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}")));
                 Reading { seen: plan.map_or_else(unplannable, Seen::Planned), news }
             }
@@ -151,7 +153,13 @@ impl Planner {
         })
     }
 
-    async fn plan(&self, subject: &Subject, position: Position, mut asked: PlanRequest) -> anyhow::Result<Arc<Plan>> {
+    async fn plan(
+        &self,
+        subject: &Subject,
+        position: Position,
+        mut asked: PlanRequest,
+        stores: Stores<'_>,
+    ) -> anyhow::Result<Arc<Plan>> {
         asked.intent.take_if(|intent| !asked.has_unfinished_round && intent.of != position.contents());
         // Policy and context are fixed by the tip, so the same inputs would give the same plan.
         let since = asked.past.before(&position.baseline);
@@ -160,7 +168,7 @@ impl Planner {
             (&last.position, &last.since, &last.earlier, &last.sizing, &last.intent, &last.terms.trial) == inputs
         }) {
             Some(plan) => Ok(plan),
-            None => self.plan_afresh(subject, position, asked).await.map(Arc::new),
+            None => self.plan_afresh(subject, position, asked, stores).await.map(Arc::new),
         }
     }
 }

@@ -1,19 +1,17 @@
 //! Makes the plan for one position: reads its policy, and builds the prompts that the policy asks for.
 
-use std::sync::Arc;
-
 use anyhow::{Context as _, bail};
 use brake1_common::{
     git::{Blob, ChangedFile, Objects, Patch},
     ids::{FindingId, Sha},
-    instrument::{Decision, Finding, Instrument},
+    instrument::{Decision, Finding},
     quote::Searchable,
     text,
 };
 
 use super::{
-    Planner, PolicyFile,
-    instrument::{self, Context, Diff, Divider, Failure, Fix, Material, OperationalCopy, Parts, Snapshot},
+    Planner, PolicyFile, Stores, carrying,
+    instrument::{self, Assembly, Context, Failure, Fix, OperationalCopy, Snapshot},
 };
 use crate::{
     config::{
@@ -23,7 +21,8 @@ use crate::{
     },
     rules::money::cost_of_sending,
     rules::reads::{
-        Audit, Intent, Panel, Plan, PlanRequest, Position, RefusedApply, Skip, Subject, Terms, Trial, Unshowable, Work,
+        Audit, Intent, MadeFrom, Plan, PlanRequest, Position, RefusedApply, Skip, Subject, Terms, Trial, Unshowable,
+        Work,
     },
     view::words::short_name,
 };
@@ -72,8 +71,9 @@ impl Planner {
         subject: &Subject,
         position: Position,
         asked: PlanRequest,
+        stores: Stores<'_>,
     ) -> anyhow::Result<Plan> {
-        let PlanRequest { trial, earlier, intent, sizing, past, .. } = asked;
+        let PlanRequest { trial, earlier, intent, sizing, past, carriable, .. } = asked;
         let git = self.forge(subject)?.git(subject, &position).await?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
@@ -88,15 +88,23 @@ impl Planner {
         let terms = self.terms(&policy, trial);
         let (work, instruments) = (Work::Skip(Skip::EmptyDiff), Vec::new());
         let since = past.before(&baseline);
-        let mut plan =
-            Plan { position, earlier, sizing, since, fix: Vec::new(), intent: None, terms, work, instruments };
+        let mut plan = Plan {
+            position,
+            earlier,
+            sizing,
+            since,
+            fix: Vec::new(),
+            intent: None,
+            terms,
+            work,
+            instruments,
+            carries: None,
+        };
         if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref()) {
             return Ok(Plan { work: Work::Skip(skip), ..plan });
         }
         let pools = &self.settings().pools;
         let pool = pools.get(&policy.pool).with_context(|| policy::no_such_pool(&policy.pool, pools.keys()))?;
-        let sizing = plan.sizing.under(pool);
-        let window = self.settings().window(&policy.pool).min(sizing.learned.unwrap_or(pool.window));
         instrument::check_size(&files)?;
 
         let base = Context::read(&tip, &policy.context, &files, &mut objects).await?;
@@ -131,50 +139,32 @@ impl Planner {
         if policy.max_rounds.is_some() {
             plan.terms.still_quoted = still_quoted(&plan.earlier, &files, &baseline.head, &mut objects).await?;
         }
-        let Diff { pieces, unsent, attachments, too_big } =
-            Diff::read(&files, &policy.generated, window, &mut objects).await?;
-        plan.terms.unsent = unsent;
-        if !too_big.is_empty() {
-            return Ok(Plan { work: Work::Unshowable(Unshowable::Files { paths: too_big }), ..plan });
-        }
-
-        let fix = match &plan.since {
-            Some(since) => Fix::read(&git, [since, &baseline], &files, &policy.generated, &mut objects).await?,
-            None => None,
+        let assembly = Assembly {
+            settings: self.settings(),
+            policy: &policy,
+            files: &files,
+            base: &base,
+            applied: &context,
+            axes: &axes,
+            intent: &intent,
+            earlier: &plan.earlier,
         };
+        let fix = assembly.fix(&git, plan.since.as_ref(), &baseline, &mut objects).await?;
         plan.fix = fix.iter().flat_map(Fix::lines).collect();
-
-        let injected = context.edited_rules(&base);
-        let mut audit = Audit { evaluators: policy.evaluators, panels: Vec::new(), divided: Vec::new() };
-        for (context, gates) in [(&context, true)].into_iter().chain(policy.compare_base.then_some((&base, false))) {
-            let context = &context.render(&base, policy.evaluator)?;
-            for axes in axes.chunks(if policy.split_axes { 1 } else { axes.len() }) {
-                let (earlier, language, attachments) = (&plan.earlier, &policy.language, &attachments);
-                let material = Material { baseline: &baseline, context, axes, language, attachments };
-                let divider = Divider {
-                    material,
-                    intent: &intent,
-                    earlier,
-                    fix: fix.as_ref(),
-                    pieces: &pieces,
-                    generated: &policy.generated,
-                    injected: &injected,
-                };
-                let Parts { instruments, divided } = match divider.parts(window, &sizing.divisions, &mut objects).await
-                {
-                    Ok(parts) => parts,
-                    Err(Failure::Unshowable(why)) => return Ok(Plan { work: Work::Unshowable(why), ..plan }),
-                    Err(Failure::Repository(error)) => return Err(error),
-                };
-                let panel = |own: &Instrument| Panel { instrument: own.digest(), axes: own.axes.clone(), gates };
-                audit.divided.extend(divided.iter().map(panel));
-                for instrument in instruments {
-                    let panel = panel(&instrument);
-                    plan.instruments.push((panel.instrument.clone(), Arc::new(instrument)));
-                    audit.panels.push(panel);
-                }
-            }
+        let sizing = plan.sizing.under(pool);
+        let made = match assembly.instruments(fix.as_ref(), &sizing, &mut objects).await {
+            Ok(made) => made,
+            Err(Failure::Unshowable(why)) => return Ok(Plan { work: Work::Unshowable(why), ..plan }),
+            Err(Failure::Repository(error)) => return Err(error),
+        };
+        if let Some(round) = carriable.filter(|round| policy.carry && round.baseline != baseline)
+            && carrying::saw_the_same(&round, &plan.position, &assembly, &git, stores).await?
+        {
+            plan.carries = Some(round.round);
         }
+        let made_from = Some(MadeFrom { since: plan.since.clone(), sizing, unshown: made.unshown });
+        let audit = Audit { evaluators: policy.evaluators, panels: made.panels, divided: made.divided, made_from };
+        (plan.instruments, plan.terms.unsent) = (made.instruments, made.unsent);
         let cost = plan.instruments.iter().map(|(_, instrument)| cost_of_sending(instrument, pool)).max();
         if let Some(cost) = cost.filter(|cost| *cost > pool.max_job) {
             return Ok(Plan { work: Work::Unshowable(Unshowable::TooDear { cost, max_job: pool.max_job }), ..plan });

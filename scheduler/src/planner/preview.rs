@@ -7,7 +7,7 @@ use brake1_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Named, Planner};
+use super::{Named, Planner, Stores};
 use crate::{
     rules::{
         money::estimate,
@@ -76,7 +76,7 @@ impl Planner {
         })
     }
 
-    pub async fn dry_run(&self, named: &Named<'_>) -> anyhow::Result<DryRun> {
+    pub async fn dry_run(&self, named: &Named<'_>, stores: Stores<'_>) -> anyhow::Result<DryRun> {
         let ((subject, position), trial) = (self.locate(named).await?, self.trial(named.wanted.no_apply));
         let earlier = named.existing.as_ref().map(Review::earlier).unwrap_or_default();
         let mut sizing = named.existing.as_ref().map(|review| review.sizing().clone()).unwrap_or_default();
@@ -84,11 +84,13 @@ impl Planner {
             sizing.leave_baseline();
         }
         let past = named.existing.as_ref().map(Review::past).unwrap_or_default();
-        let plan = self
-            .plan(&subject, position, PlanRequest { trial, earlier, sizing, past, ..PlanRequest::default() })
-            .await?;
+        let carriable = named.existing.as_ref().and_then(Review::carriable);
+        let asked = PlanRequest { trial, earlier, sizing, past, carriable, ..PlanRequest::default() };
+        let plan = self.plan(&subject, position, asked, stores).await?;
+        let carried = named.existing.as_ref().and_then(|review| review.round_carried_by(&plan, self.settings()));
         let pool = self.settings().pools.get(&plan.terms.pool);
         let (reason, evaluators, panels) = match &plan.work {
+            Work::Audit(_) if let Some(round) = carried => (Some(view::carried(round)), 0, &[][..]),
             Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),
             Work::Skip(skip) => (Some(view::skip(*skip, &subject)), 0, &[][..]),
             Work::Unshowable(why) => (Some(view::unshowable(why)), 0, &[][..]),

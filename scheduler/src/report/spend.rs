@@ -126,7 +126,7 @@ impl Spending {
             total: total.slice("total".into()),
             unknown_jobs: accounts.iter().map(|account| account.unknown_jobs).sum(),
             held_usd: accounts.iter().map(|account| account.held).sum::<Money>().usd(),
-            verdicts_carried: accounts.iter().map(|account| account.carried).sum(),
+            verdicts_carried: accounts.iter().map(|account| account.kept_verdicts).sum(),
             days: days.into_iter().map(|(day, sum)| sum.slice(day.to_string())).collect(),
             repos: dearest_first(repos, |repo| repo.to_string()),
             pools: dearest_first(pools, |(pool, model)| format!("{pool} ({model})")),

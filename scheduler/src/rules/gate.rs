@@ -70,6 +70,8 @@ pub enum Command {
     InterruptRunningJobs,
     // A restart is how a credential or a program gets mended, so it ends the pauses that waiting would not.
     AssumePoolsMended,
+    // The command that runs this gate has lost its caller.
+    Unattend,
 }
 
 /// A subject that has just been found at a position.
@@ -131,8 +133,8 @@ impl Command {
 impl Gate {
     pub fn new(settings: Settings, Stored { outages, accounts, reviews }: Stored, now: Timestamp) -> Self {
         let (pools, budgets) = (Pools::new(outages), Budgets::new(&settings.budgets, accounts, now));
-        let (is_passive, changed, actions, heads, timers, reworded) = Default::default();
-        let shared = Shared { settings, pools, budgets, now, is_passive, changed, actions };
+        let (is_passive, is_unattended, changed, actions, heads, timers, reworded) = Default::default();
+        let shared = Shared { settings, pools, budgets, now, is_passive, is_unattended, changed, actions };
         let mut gate = Self { reviews: Default::default(), shared, heads, timers, reworded };
         let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review)).collect();
         for step in [Review::wake, Review::yield_if_overdrawn] {
@@ -202,6 +204,7 @@ impl Gate {
             Command::InterruptRunningJobs => {
                 self.stop(self.shared.pools.workers.heard.keys().cloned().collect(), &OwnStop::ProcessEnded);
             }
+            Command::Unattend => self.shared.is_unattended = true,
             Command::AssumePoolsMended => {
                 let Shared { settings, pools, .. } = &mut self.shared;
                 settings.pools.keys().for_each(|pool| pools.resume(pool, Cause::needs_the_operator, now));

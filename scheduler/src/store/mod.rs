@@ -7,6 +7,7 @@ mod reviews;
 mod sqlite;
 mod summary;
 mod tables;
+mod transcripts;
 
 use std::borrow::Cow;
 
@@ -25,6 +26,8 @@ pub enum Table {
     ClosedReviews,
     /// Each round, job, finding and move of a review is a record here, whether the review is open or closed.
     History,
+    /// Each run that has a transcript has it here, under the id of its claim.
+    Transcripts,
     Closings,
     Outages,
     /// The ledger has one record for each day and repository. It and the summaries are kept for good.
@@ -54,6 +57,7 @@ impl Table {
             Self::OpenReviews => "open_reviews".into(),
             Self::ClosedReviews => "closed_reviews".into(),
             Self::History => "history".into(),
+            Self::Transcripts => "transcripts".into(),
             Self::Closings => "closings".into(),
             Self::Outages => "outages".into(),
             Self::Ledger(Month(year, month)) => format!("ledger:{year}-{month:02}").into(),

@@ -77,12 +77,12 @@ macro_rules! structs {
 
 macro_rules! enums {
     ($module:ident: $($(#[$tag:meta])? $name:ident {$(
-        $(#[$attribute:meta])* $variant:ident $(($only:ident: $inner:ty))? $({ $($field:ident: $type:ty),* })?
+        $(#[$attribute:meta])* $variant:ident $(($only:ident: $inner:ty))? $({ $($(#[$of_field:meta])* $field:ident: $type:ty),* })?
     ),*})*) => {$(
         #[derive(Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         $(#[$tag])?
-        pub enum $name { $($(#[$attribute])* $variant $(($inner))? $({ $($field: $type),* })?),* }
+        pub enum $name { $($(#[$attribute])* $variant $(($inner))? $({ $($(#[$of_field])* $field: $type),* })?),* }
 
         record!($name => $module::$name,
             |value| match value {$(
@@ -143,7 +143,8 @@ structs! { reads:
         still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>
     }
     RefusedApply { rules: Vec<String>, by_operator: bool }
-    Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel> }
+    Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel>, made_from: Option<MadeFrom> }
+    MadeFrom { since: Option<Baseline>, sizing: Sizing, unshown: Digest }
     Panel { instrument: Digest, axes: Vec<AxisId>, gates: bool }
     Lines { path: String, first: u32, last: u32 }
     Sizing { of: Option<Digest>, learned: Option<Tokens>, divisions: Vec<Division> }
@@ -162,7 +163,7 @@ structs! { review:
         id: ReviewId, subject: Subject, opened_at: Timestamp, inherits: Option<ReviewId>, heir: Option<ReviewId>,
         position: Position, is_closed: bool, standing: Option<Standing>, escalations: Escalations, planning: Planning, readiness: Readiness,
         passes: Passes, funding: Funding, recurrence_check: Option<RecurrenceCheck>, conversation: Conversation,
-        length: Length
+        length: Length, is_stopped: bool
     }
     Escalations { open: Vec<Escalation>, log: Vec<Escalated> }
     Escalated { cause: EscalationCause, at: Timestamp, answered_at: Option<Timestamp>, was_distinct: bool }
@@ -185,11 +186,13 @@ structs! { review:
     Overflow { window: Option<Tokens>, times: u32 }
     Job {
         round: u32, attempt: u32, task: Task, pool: PoolName, allowance: Allowance, state: JobState, refusals: u32,
-        singled_out: u32, turned_away_at: Option<Timestamp>, is_carried: bool, is_collected: bool
+        singled_out: u32, turned_away_at: Option<Timestamp>, #[serde(rename = "is_carried")] is_kept: bool,
+        is_collected: bool
     }
     Run {
         claim: Claim, started_at: Timestamp, model: String, declared_class: Option<Class>, price: Price,
-        usage: Option<Usage>, uncounted: Money, reported: bool, leads: bool, booked: Booked
+        usage: Option<Usage>, uncounted: Money, reported: bool, leads: bool, booked: Booked,
+        resumes: Option<u32>, transcript: Option<TranscriptUse>
     }
     KeptFinding {
         id: FindingId, round: u32, merged: Merged, is_checked: bool, is_shown: bool,
@@ -209,7 +212,7 @@ enums! { review:
         Accept { findings: Vec<FindingId>, reason: Option<String> }, AcceptAll { reason: Option<String> },
         Reject { findings: Vec<FindingId>, reason: String }, Retry { reason: Option<String> },
         Distinct { findings: Vec<FindingId>, reason: Option<String> }, Escaped { reason: String },
-        Defer { findings: Vec<FindingId>, reason: String },
+        Defer { findings: Vec<FindingId>, reason: String }, Stop { reason: Option<String> },
         Approve { reason: Option<String>, at: Option<String> }, Override { reason: String, at: Option<String> }
     }
     Standing { Passed(pass: Pass), Skipped(skip: Skip), AwaitingApproval(of: RefusedApply), Unready(why: Unready) }
@@ -229,7 +232,11 @@ enums! { review:
     Task { Evaluate { slot: u32, panel: Panel }, Recurrence { findings: Vec<FindingId>, settled: Vec<FindingId> } }
     JobState { Waiting { since: Timestamp }, Running(run: Run), Ended { at: Timestamp, end: End, run: Option<Run> } }
     End { Verdict(axes: Vec<AxisAnswer>), Stopped(stop: Stop), Cancelled }
-    Booked { Nothing, As { day: Date, usage: Usage, held: Option<Money>, is_carried: bool }, Elsewhere }
+    Booked {
+        Nothing, As { day: Date, usage: Usage, held: Option<Money>, #[serde(rename = "is_carried")] is_kept: bool },
+        Elsewhere
+    }
+    TranscriptUse { Resume, Replay, Show }
     Refusal {
         Viewer, NeedsHuman(what: HumanOnly), NoSuchReview(id: ReviewId), NoSuchFinding(id: FindingId),
         NoSuchPool { pool: PoolName, known: Vec<PoolName> }, Malformed(why: String), NoFindingNamed,
@@ -238,7 +245,7 @@ enums! { review:
         AcceptedEarlier(id: FindingId), NoRepeat(id: FindingId), NothingToAccept, NothingToRetry, NothingToApprove,
         ApplyForbidden, AlreadyPassed, NeverPassed, Unchecked(id: FindingId),
         Overturned { finding: FindingId, by: FindingId }, Joined { finding: FindingId, to: FindingId },
-        PassedAsMinor(id: FindingId)
+        PassedAsMinor(id: FindingId), NothingToStop
     }
     HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
 }
@@ -247,8 +254,8 @@ structs! { money:
     Allowance { usd: Money, is_free: bool }
     Need { least: Money, most: Money }
     Account {
-        #[serde(alias = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64, carried: u64,
-        told: Vec<BudgetName>
+        #[serde(alias = "page")] key: AccountKey, lines: Vec<Line>, held: Money, unknown_jobs: u64,
+        #[serde(rename = "carried")] kept_verdicts: u64, told: Vec<BudgetName>
     }
     AccountKey { day: Date, repo: Arc<str> }
     Line { heading: Heading, jobs: u64, usage: Usage, cost: Money, uncached_cost: Money }

@@ -138,10 +138,12 @@ impl Written {
     }
 
     /// The writes that delete a review at rest. Its summary stays.
-    pub fn forget(&mut self, id: &ReviewId) -> Vec<Write> {
+    pub fn forget(&mut self, review: &Review) -> Vec<Write> {
         self.is_missing = true;
+        let (id, transcripts) = (review.id(), review.own_transcripts().map(|run| Write::transcript(run, None)));
         let history = keys(id.as_str(), self.lengths()).map(|key| Write::delete(Table::History, &key));
-        history.chain([Table::ClosedReviews, Table::Closings].map(|table| Write::delete(table, id.as_str()))).collect()
+        let heads = [Table::ClosedReviews, Table::Closings].map(|table| Write::delete(table, id.as_str()));
+        history.chain(heads).chain(transcripts).collect()
     }
 
     fn lengths(&self) -> [usize; LISTS.len()] {

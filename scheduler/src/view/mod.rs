@@ -8,6 +8,7 @@ mod reasons;
 mod refusals;
 mod rows;
 mod status;
+mod transcripts;
 pub mod words;
 
 pub use self::{
@@ -15,9 +16,10 @@ pub use self::{
     notices::notice,
     overview::*,
     posting::Posting,
-    reasons::{refused_apply, skip, unshowable},
+    reasons::{carried, refused_apply, skip, unshowable},
     refusals::*,
     rows::*,
     status::*,
+    transcripts::*,
 };
 pub use crate::rules::review::Phase;

@@ -12,7 +12,7 @@ use crate::rules::{
     reads::{MAX_PARTS, Problem, RefusedApply, Skip, Subject, Unshowable},
     review::{
         Activity, Approval, CiWait, Doing, Escalation, History, MoveKind, Outcome, Owed, Pass, PauseCause, Review,
-        State,
+        Round, State,
     },
 };
 
@@ -28,7 +28,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::Closed if review.subject().pull.is_none() => "the branch is gone".into(),
         State::Closed => "it is closed, or into a branch that is not gated".into(),
         State::Escalated(escalated) => escalation(review.history(), escalated),
-        State::Passed(by) => pass(review.history(), *by),
+        State::Passed(by) => pass(review, *by),
         State::Skipped(why) => skip(*why, review.subject()),
         State::NeedsAuthor(Owed::Rulings(unruled)) if unruled.len() == 1 => "1 finding needs a ruling".into(),
         State::NeedsAuthor(Owed::Rulings(unruled)) => format!("{} findings need a ruling", unruled.len()),
@@ -42,6 +42,10 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::WaitingCi(CiWait::CiRunning { .. }) => "CI has not finished".into(),
         State::WaitingCi(CiWait::CiNotYetQuiet { .. }) => "CI needs a moment to settle".into(),
         State::Paused(pause) => match pause.cause {
+            PauseCause::Stopped => {
+                let again = if review.subject().pull.is_some() { "/brake1 review" } else { "brake1 review" };
+                format!("it was stopped{}; `{again}` goes on from where it was", said(review.history(), MoveKind::Stop))
+            }
             PauseCause::Repository(Problem::Unreadable(_)) => "the repository cannot be read".into(),
             PauseCause::Repository(Problem::Unplannable(problem)) => problem.clone(),
             PauseCause::Budget { balance, is_spent: true, .. } => format!("the {} is spent", budget(&balance.name())),
@@ -61,7 +65,7 @@ pub(super) fn detail(review: &Review, state: &State) -> Option<String> {
         State::WaitingCi(CiWait::CiRunning { checks, .. }) => Some(format!(" ({})", first_few(checks))),
         State::Paused(pause) => match pause.cause {
             PauseCause::Repository(Problem::Unreadable(problem)) => Some(format!(": {problem}")),
-            PauseCause::Repository(Problem::Unplannable(_)) => None,
+            PauseCause::Repository(Problem::Unplannable(_)) | PauseCause::Stopped => None,
             PauseCause::Budget { balance, need, .. } => {
                 Some(format!(" ({} used, {} reserved, and this needs {need})", balance.spent, balance.reserved))
             }
@@ -128,7 +132,20 @@ fn activity(review: &Review, activity: &Activity) -> String {
     if activity.lacks_worker { format!("{work}; waiting for a free worker of the pool `{}`", terms.pool) } else { work }
 }
 
-fn pass(History { moves, findings, terms, .. }: &History, pass: Pass) -> String {
+/// Who made the last move of this kind, and why.
+fn said(History { moves, .. }: &History, kind: MoveKind) -> String {
+    let last = moves.iter().rfind(|recorded| recorded.made.kind() == kind);
+    let why = last.and_then(|last| last.made.reason()).map(|reason| format!(": {reason}")).unwrap_or_default();
+    last.map(|last| format!(" by {}{why}", last.by)).unwrap_or_default()
+}
+
+pub fn carried(round: &Round) -> String {
+    let (number, head) = (round.number, round.baseline.head.short());
+    format!("the pass is carried from round {number} at {head}, whose evaluators would have seen exactly the same here")
+}
+
+fn pass(review: &Review, pass: Pass) -> String {
+    let history @ History { findings, terms, .. } = review.history();
     let reason = match pass {
         Pass::Clean { round } => format!("round {round} came back clean"),
         Pass::Minor { round } => {
@@ -142,11 +159,12 @@ fn pass(History { moves, findings, terms, .. }: &History, pass: Pass) -> String 
             let standing = standing.map(|ids| format!("; accepted findings still stand as they were quoted ({ids})"));
             format!("the round cap is spent, so this commit was not re-verified{}", standing.unwrap_or_default())
         }
-        Pass::Override => {
-            let last = moves.iter().rfind(|recorded| recorded.made.kind() == MoveKind::Override);
-            let said = last.map(|last| format!(" by {}: {}", last.by, last.made.reason().unwrap_or_default()));
-            format!("overridden{}", said.unwrap_or_default())
-        }
+        Pass::Override => format!("overridden{}", said(history, MoveKind::Override)),
+    };
+    let reason = match review.carried_from() {
+        Some(round) if round.outcome == Outcome::Clean => carried(round),
+        Some(round) => format!("{}; {reason}", carried(round)),
+        None => reason,
     };
     let listed = |decision, noun, what| {
         let ruled = findings.ids(|finding| findings.decision(finding) == Some(decision));

@@ -58,6 +58,8 @@ pub struct Status {
     pub deviations: Vec<String>,
     pub confidence: Confidence,
     pub reverified: bool,
+    /// The round that passes this baseline, if that was at another and its evaluators would have seen the same here.
+    pub carried_from: Option<u32>,
     pub unsent: Vec<String>,
     pub usage: Spend,
     #[schema(required = false)]
@@ -68,6 +70,10 @@ pub struct Status {
     pub escalation: Option<EscalationCause>,
     /// The review passed with reduced confidence, and has been merged.
     pub watch: bool,
+    /// The review is paused by `stop`, until the next `review`.
+    #[serde(default)]
+    #[schema(required)]
+    pub stopped: bool,
     /// What the pool said, while the review is paused for it.
     pub pause: Option<Stop>,
     /// Why the repository or its policy cannot be used, while the review is paused for that.
@@ -92,6 +98,10 @@ pub struct RoundStatus {
     pub axes: Vec<AxisStatus>,
     /// What evaluators with the unapplied context raised. These gate nothing and take no ruling.
     pub base_findings: Vec<Finding>,
+    /// The round's findings are shown, and so its transcripts can be.
+    #[serde(default)]
+    #[schema(required)]
+    pub transcripts: bool,
 }
 
 #[derive(Clone, Debug, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -126,6 +136,9 @@ pub struct JobStatus {
     pub ended_at: Option<Timestamp>,
     /// The usage is null where nothing is known of it.
     pub usage: Option<Spend>,
+    /// A guess at the cost of what the provider gave no count for, such as a response that was cancelled halfway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncounted_microusd: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -148,7 +161,7 @@ pub struct Spend {
 }
 
 impl Spend {
-    fn new(Usage { input, output, cache_read, cache_write, .. }: Usage, cost: Money) -> Self {
+    pub(super) fn new(Usage { input, output, cache_read, cache_write, .. }: Usage, cost: Money) -> Self {
         Self { input, output, cache_read, cache_write, usd: cost.usd() }
     }
 
@@ -168,7 +181,7 @@ impl Hash for Spend {
 }
 
 impl JobStatus {
-    fn of(job: &Job) -> Self {
+    pub(super) fn of(job: &Job) -> Self {
         let (state, stop, ended_at) = match &job.state {
             JobState::Waiting { .. } => (JobPhase::Waiting, None, None),
             JobState::Running(_) => (JobPhase::Running, None, None),
@@ -187,6 +200,7 @@ impl JobStatus {
             started_at: job.run().map(|run| run.started_at),
             ended_at,
             usage: job.run().and_then(|run| run.usage).map(|usage| Spend::new(usage, job.cost())),
+            uncounted_microusd: job.run().map(|run| run.uncounted.0).filter(|guess| *guess > 0),
         }
     }
 
@@ -204,7 +218,7 @@ impl Status {
 
     pub(super) fn in_state(review: &Review, state: &State, detail: &str) -> Self {
         let (subject, baseline, choices) = (review.subject(), &review.position().baseline, review.choices(state));
-        let history @ History { terms, rounds, jobs, findings, moves, .. } = review.history();
+        let History { terms, rounds, jobs, findings, moves, .. } = review.history();
         let (pause, problem) = match state {
             State::Paused(Pause { cause: PauseCause::Pool(_, stop), .. }) => (Some((*stop).clone()), None),
             State::Paused(Pause {
@@ -230,12 +244,14 @@ impl Status {
             base: baseline.base.clone(),
             long: review.is_long(),
             uncommitted: None,
-            rounds: rounds.iter().map(|round| RoundStatus::of(round, history)).collect(),
+            rounds: rounds.iter().map(|round| RoundStatus::of(round, review)).collect(),
             findings: shown,
             pending: review.pending(),
             deviations: terms.deviations.clone(),
             confidence: terms.confidence,
             reverified: !matches!(review.standing_pass(), Some(Pass::CapSpent | Pass::Override)),
+            carried_from: review.carried_from().map(|round| round.number),
+            stopped: state.is_stopped(),
             unsent: terms.unsent.clone(),
             usage: Spend::new(jobs.iter().filter_map(|job| job.run()?.usage).sum(), jobs.cost()),
             jobs: jobs.iter().map(JobStatus::of).collect(),
@@ -286,19 +302,35 @@ impl Status {
         &self.rounds[finding.round as usize - 1]
     }
 
+    /// The minor findings that the pass lists.
+    pub fn passed_as_minor(&self) -> impl Iterator<Item = &Finding> {
+        let is_of_this_head =
+            |own: &Finding| self.round_of(own).head == self.head || Some(own.round) == self.carried_from;
+        self.findings.iter().filter(move |own| own.passed_as_minor && is_of_this_head(own))
+    }
+
+    /// What is held against the budgets for responses that broke or were cancelled.
+    pub fn uncounted(&self) -> Money {
+        self.jobs.iter().filter_map(|job| job.uncounted_microusd).map(Money).sum()
+    }
+
+    pub fn has_job(&self, state: JobPhase) -> bool {
+        self.jobs.iter().any(|job| job.state == state)
+    }
+
     pub fn unknown_jobs(&self) -> usize {
         self.jobs.iter().filter(|job| job.usage_is_unknown()).count()
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.state.goes_on_by_itself(self.resume_at)
+        self.state.goes_on_by_itself(self.resume_at, self.stopped)
     }
 }
 
 impl RoundStatus {
-    fn of(round: &Round, History { jobs, findings, .. }: &History) -> Self {
-        let is_shown = round.is_complete()
-            && findings.iter().all(|own| own.is_shown || own.is_checked || own.round != round.number);
+    fn of(round: &Round, review: &Review) -> Self {
+        let (jobs, transcripts) = (&review.history().jobs, review.shows_findings_of(round));
+        let is_shown = round.is_complete() && transcripts;
         let panels = |gates| round.audit.panels.iter().filter(move |panel| is_shown && panel.gates == gates);
         let mut seen = BTreeSet::new();
         let axes = panels(true).flat_map(|panel| &panel.axes).filter(|axis| seen.insert(*axis)).map(|axis| {
@@ -315,6 +347,7 @@ impl RoundStatus {
             parts: round.audit.gating().map(|panel| round.audit.parts(&panel.axes[0])).max().unwrap_or(1),
             outcome: round.outcome,
             axes: axes.collect(),
+            transcripts,
             base_findings: unapplied
                 .iter()
                 .map(|merged| merging::shown(merged, &[], FindingId(0), round.number))

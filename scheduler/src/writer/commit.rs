@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use brake1_common::{
+    ids::ClaimId,
     link::{Outbound, Receipt},
     wire::{Claim, Grant, Reply, ToWorker},
 };
@@ -35,11 +36,18 @@ pub(super) struct Health {
 pub(super) struct Batch {
     pub writes: Vec<Write>,
     pub outbound: Outbound,
-    /// A credential is added to these on the way out, so that the rules and the store never have one.
-    pub grants_for_pulls: Vec<(Subject, Claim, Arc<Grant>)>,
+    pub partial_grants: Vec<PartialGrant>,
     pub receipts: Vec<Receipt>,
     answers: Vec<Box<dyn FnOnce() + Send>>,
     pub notifier: Option<Arc<Notifier>>,
+}
+
+/// A grant that is completed on the way out, so that the rules never have a credential or a transcript.
+pub(super) struct PartialGrant {
+    pub claim: Claim,
+    pub grant: Arc<Grant>,
+    pub pull: Option<Subject>,
+    pub earlier_runs: Vec<ClaimId>,
 }
 
 impl Batch {
@@ -69,8 +77,8 @@ impl Committer {
                 // What is dropped here is derived again from the state, or asked for again by its worker.
                 self.outbox.try_send(batch.outbound).ok();
             }
-            for grant in batch.grants_for_pulls {
-                grants.spawn(grant_with_credential(self.planner.clone(), self.outbox.clone(), grant));
+            for grant in batch.partial_grants {
+                grants.spawn(grant.send(self.planner.clone(), self.store.clone(), self.outbox.clone()));
             }
             batch.answers.into_iter().for_each(|answer| answer());
             batch.notifier.iter().for_each(|notifier| notifier.wake());
@@ -108,19 +116,26 @@ impl Committer {
     }
 }
 
-async fn grant_with_credential(
-    planner: Arc<Planner>,
-    outbox: mpsc::Sender<Outbound>,
-    (subject, claim, grant): (Subject, Claim, Arc<Grant>),
-) {
-    let minted = async { planner.forge(&subject)?.workers_credential(&subject).await };
-    let reply = match tokio::time::timeout(CREDENTIAL_DEADLINE, minted).await.map_err(anyhow::Error::from).flatten() {
-        Ok(credential) => Reply::Grant(Arc::new(Grant { credential, ..Arc::unwrap_or_clone(grant) })),
-        // A refusal frees the worker. The job is then unheard of, and is given up like any other.
-        Err(error) => {
-            tracing::warn!("no credential for {}: {error:#}", claim.job);
-            Reply::Refuse
-        }
-    };
-    outbox.try_send(Outbound { replies: vec![ToWorker { claim, reply }], ..Outbound::default() }).ok();
+impl PartialGrant {
+    async fn send(self, planner: Arc<Planner>, store: Arc<dyn Store>, outbox: mpsc::Sender<Outbound>) {
+        let Self { claim, grant, pull, earlier_runs } = self;
+        let earlier = match store.joined_transcript(&earlier_runs).await {
+            Ok(earlier) => earlier.filter(|earlier| !earlier.turns.is_empty()),
+            Err(error) => return tracing::warn!("the worker of {} will have to ask again: {error:#}", claim.job),
+        };
+        let minted = async {
+            let Some(subject) = &pull else { return Ok(None) };
+            planner.forge(subject)?.workers_credential(subject).await
+        };
+        let reply = match tokio::time::timeout(CREDENTIAL_DEADLINE, minted).await.map_err(anyhow::Error::from).flatten()
+        {
+            Ok(credential) => Reply::Grant(Arc::new(Grant { credential, earlier, ..Arc::unwrap_or_clone(grant) })),
+            // A refusal frees the worker. The job is then unheard of, and is given up like any other.
+            Err(error) => {
+                tracing::warn!("no credential for {}: {error:#}", claim.job);
+                Reply::Refuse
+            }
+        };
+        outbox.try_send(Outbound { replies: vec![ToWorker { claim, reply }], ..Outbound::default() }).ok();
+    }
 }

@@ -14,7 +14,9 @@ use crate::{
 
 const TOKENS: &str = "brake1_tokens_total";
 const COST: &str = "brake1_cost_microusd_total";
-const CARRIED: &str = "brake1_verdicts_carried_total";
+const KEPT_VERDICTS: &str = "brake1_verdicts_carried_total";
+const CARRIED_PASSES: &str = "brake1_passes_carried_total";
+const RESUMED_TURNS: &str = "brake1_turns_resumed_total";
 const STOPS: &str = "brake1_stops_total";
 const TURNED_AWAY: &str = "brake1_turned_away_total";
 const ESCALATIONS: &str = "brake1_escalations_total";
@@ -26,7 +28,9 @@ const ROUND_DURATION: &str = "brake1_round_duration_seconds";
 pub(super) fn start(settings: &Settings) {
     describe_counter!(TOKENS, "Tokens that ended jobs have used.");
     describe_counter!(COST, "What ended jobs have cost, in millionths of a US dollar.");
-    describe_counter!(CARRIED, "Verdicts that a later attempt kept instead of buying them again.");
+    describe_counter!(CARRIED_PASSES, "Baselines that an earlier round has passed, with no model call.");
+    describe_counter!(RESUMED_TURNS, "Turns that a job has gone on from instead of buying them again.");
+    describe_counter!(KEPT_VERDICTS, "Verdicts that a later attempt kept instead of buying them again.");
     describe_counter!(STOPS, "Jobs that ended without a verdict.");
     describe_counter!(TURNED_AWAY, "Times that a pool refused a job before any token was billed.");
     describe_counter!(ESCALATIONS, "Times that a review has called in a human.");
@@ -39,6 +43,7 @@ pub(super) fn start(settings: &Settings) {
         drop(histogram!(JOB_DURATION, "pool" => pool.to_string()));
     }
     drop(histogram!(ROUND_DURATION));
+    [CARRIED_PASSES, RESUMED_TURNS].into_iter().for_each(|name| counter!(name).increment(0));
     EscalationCause::iter().for_each(|cause| counter!(ESCALATIONS, "cause" => name_of(cause)).increment(0));
     ["sent", "failed"].into_iter().for_each(|result| counter!(NOTIFICATIONS, "result" => result).increment(0));
 }
@@ -51,7 +56,7 @@ fn by_cause(name: &'static str, pool: &PoolName, cause: Cause) -> metrics::Count
 pub(super) struct Spend {
     tokens: [metrics::Counter; 4],
     costs: [metrics::Counter; 3],
-    carried: metrics::Counter,
+    kept_verdicts: metrics::Counter,
 }
 
 /// Looking a counter up by its labels takes longer than all else that a job's end needs.
@@ -74,7 +79,7 @@ impl Counters {
             Spend {
                 tokens: kinds.map(|(kind, _)| counter!(TOKENS, &labels("kind", kind))),
                 costs: Bought::ALL.map(|outcome| counter!(COST, &labels("outcome", outcome.name()))),
-                carried: counter!(CARRIED, "repo" => repo.to_owned()),
+                kept_verdicts: counter!(KEPT_VERDICTS, "repo" => repo.to_owned()),
             }
         })
     }
@@ -91,7 +96,7 @@ impl Counters {
                 let spend = self.spend(&charge.account.repo, &heading.pool, &heading.model);
                 spend.tokens.iter().zip(line.usage.by_kind()).for_each(|(total, (_, used))| total.increment(used));
                 spend.costs[heading.outcome as usize].increment(line.cost.0);
-                spend.carried.increment(charge.is_carried.into());
+                spend.kept_verdicts.increment(charge.is_kept.into());
             }
             Count::Stop(job, pool, cause) => {
                 by_cause(STOPS, &pool, cause).increment(1);
@@ -100,6 +105,8 @@ impl Counters {
             }
             Count::TurnedAway(pool, cause) => by_cause(TURNED_AWAY, &pool, cause).increment(1),
             Count::Escalation(cause) => counter!(ESCALATIONS, "cause" => name_of(cause)).increment(1),
+            Count::CarriedPass => counter!(CARRIED_PASSES).increment(1),
+            Count::ResumedTurns(turns) => counter!(RESUMED_TURNS).increment(turns as u64),
             Count::Job(pool, took) => histogram!(JOB_DURATION, "pool" => pool.to_string()).record(took),
             Count::Round { review, number, outcome, took } => {
                 if matches!(outcome, Outcome::Clean | Outcome::Findings) {

@@ -20,7 +20,7 @@ use crate::{
         review::{Actor, Move, Refusal, Review},
     },
     store::{Store, StoredReview, Write},
-    view::{LastSeen, Overview, Phase, Posting, Rows, Selection, Status},
+    view::{LastSeen, Overview, Phase, Posting, Rows, Selection, Status, Transcripts, WantedJobs},
 };
 
 /// Some requests wait for a read of the forge, which may have to fetch.
@@ -132,12 +132,34 @@ impl Handle {
     }
 
     pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
+        if let Move::Stop { .. } = made {
+            // The spending must end even while the forge cannot be read.
+            self.apply(Command::Move(id.clone(), made, actor)).await?;
+            return self.last_status(id).await;
+        }
         self.refresh(id.clone(), Command::Read(id.clone()), None, Some(Command::Move(id.clone(), made, actor))).await
     }
 
     pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
         self.apply(Command::Order(pool, order, actor)).await?;
         self.overview().await
+    }
+
+    /// The transcripts are read beside the writer, which only tells which are meant.
+    pub async fn transcripts(&self, id: &ReviewId, wanted: WantedJobs) -> Result<Transcripts, Error> {
+        let jobs = self.query_review(id, move |review, _, _| Transcripts::without_turns(review, &wanted)).await?;
+        let jobs = jobs.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))?;
+        let mut shown = jobs.map_err(Error::Invalid)?;
+        for job in &mut shown.jobs {
+            let Some(run) = job.run else { continue };
+            job.fill_in(self.store.transcript(run).await.map_err(unavailable)?);
+        }
+        tokio::task::spawn_blocking(|| shown.masked()).await.map_err(|error| unavailable(error.into()))
+    }
+
+    /// The command that runs this writer has lost its caller, so no further round opens.
+    pub async fn unattend(&self) -> Result<(), Error> {
+        self.apply(Command::Unattend).await
     }
 
     /// Has a passive writer store all that has changed. The caller must have the store's lock.
@@ -197,7 +219,7 @@ impl Handle {
     }
 
     pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
-        self.planner.dry_run(&self.name(wanted).await?).await.map_err(Error::Invalid)
+        self.planner.dry_run(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)
     }
 
     pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
@@ -304,7 +326,7 @@ impl Handle {
     async fn query_review<T: Send + 'static>(
         &self,
         id: &ReviewId,
-        query: fn(&Review, &Gate, Timestamp) -> T,
+        query: impl FnOnce(&Review, &Gate, Timestamp) -> T + Send + 'static,
     ) -> Result<Option<T>, Error> {
         let id = id.clone();
         self.query(Some(id.clone()), move |gate, now| Some(query(gate.review(&id)?, gate, now))).await

@@ -62,10 +62,10 @@ impl Memory {
     }
 
     /// The writes that delete the review. A batch puts before it deletes, so it cannot do both to one review.
-    pub fn forget(&mut self, id: &ReviewId, batch: u64) -> Option<Vec<Write>> {
-        let (written, last_batch) = self.written.get_mut(id).filter(|(_, last)| *last < batch)?;
+    pub fn forget(&mut self, review: &Review, batch: u64) -> Option<Vec<Write>> {
+        let (written, last_batch) = self.written.get_mut(review.id()).filter(|(_, last)| *last < batch)?;
         *last_batch = batch;
-        Some(written.forget(id))
+        Some(written.forget(review))
     }
 
     pub fn release(&mut self, gate: &mut Gate, committed: u64, now: Timestamp) {

@@ -25,7 +25,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{
-    commit::{Batch, Committer, Health},
+    commit::{Batch, Committer, Health, PartialGrant},
     counters::Counters,
     memory::{Event, Memory, Recalled},
     requests::{Request, Waiting},
@@ -36,7 +36,7 @@ use crate::{
     rules::{
         Changes, Command, Gate,
         reads::Read,
-        review::{Action, Notice, Reading, Review},
+        review::{Action, Notice, Reading},
     },
     store::{Store, StoredReview, Write},
     view,
@@ -64,13 +64,13 @@ pub enum Scope {
 /// Reads the forge for the rules.
 #[async_trait::async_trait]
 pub trait Reader: Send + Sync {
-    async fn read(&self, read: Read) -> Reading;
+    async fn read(&self, read: Read, store: Arc<dyn Store>) -> Reading;
 }
 
 #[async_trait::async_trait]
 impl Reader for Planner {
-    async fn read(&self, read: Read) -> Reading {
-        Planner::read(self, read).await
+    async fn read(&self, read: Read, store: Arc<dyn Store>) -> Reading {
+        Planner::read(self, read, &[store]).await
     }
 }
 
@@ -265,18 +265,22 @@ impl Writer {
     fn act(&mut self, action: Action) {
         match action {
             Action::Read(read) => {
-                let (reader, permits) = (self.reader.clone(), self.read_permits.clone());
+                let (reader, permits, store) =
+                    (self.reader.clone(), self.read_permits.clone(), self.handle.store.clone());
                 let own_permits = self.repository_permits.entry(read.subject.repo.clone());
                 let own_permits =
                     own_permits.or_insert_with(|| Semaphore::new(READS_AT_ONCE_IN_A_REPOSITORY).into()).clone();
                 self.reads.spawn(async move {
                     let _permits = (own_permits.acquire().await, permits.acquire().await);
-                    Command::TakeReading(read.review.clone(), Box::new(reader.read(*read).await))
+                    Command::TakeReading(read.review.clone(), Box::new(reader.read(*read, store).await))
                 });
             }
             Action::Publish { pool, job } => self.batch.outbound.jobs.push((pool, job)),
             Action::Reply(ToWorker { claim, reply: Reply::Grant(grant) }) => self.grant(claim, grant),
             Action::Reply(message) => self.batch.outbound.replies.push(message),
+            Action::KeepTranscript(run, transcript) => {
+                self.batch.writes.push(Write::transcript(run, Some(&transcript)))
+            }
             Action::Count(count) => self.counters.count(count),
             Action::Tell(notice) => {
                 let Some(text) = view::notice(&notice, &self.gate) else { return };
@@ -293,9 +297,13 @@ impl Writer {
         if let Task::Recurrence { prompt, findings, settled } = &mut Arc::make_mut(&mut grant).task {
             *prompt = recurrence_prompt(findings, settled);
         }
-        match self.gate.review(&claim.job.review).map(Review::subject).filter(|subject| subject.pull.is_some()) {
-            Some(subject) => self.batch.grants_for_pulls.push((subject.clone(), claim, grant)),
-            None => self.batch.outbound.replies.push(ToWorker { claim, reply: Reply::Grant(grant) }),
+        let Some(review) = self.gate.review(&claim.job.review) else { return };
+        let pull = Some(review.subject()).filter(|subject| subject.pull.is_some()).cloned();
+        let earlier_runs = review.resumed_transcripts(&claim.job);
+        if pull.is_none() && earlier_runs.is_empty() {
+            self.batch.outbound.replies.push(ToWorker { claim, reply: Reply::Grant(grant) });
+        } else {
+            self.batch.partial_grants.push(PartialGrant { claim, grant, pull, earlier_runs });
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         review::{Refusal, Review},
     },
     store::Write,
-    view::{self, Phase, Status},
+    view::{self, Status},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -133,9 +133,10 @@ impl Waiting {
     }
 
     pub fn forget(&mut self, gate: &Gate, memory: &mut Memory, number: u64, batch: &mut Batch) {
-        for (mut ids, before, answer) in self.to_forget.drain(..) {
-            ids.retain(|id| gate.review(id).is_some_and(|review| review.is_at_rest() && review.active_at() < before));
-            let deletions: Vec<_> = ids.iter().filter_map(|id| memory.forget(id, number)).collect();
+        for (ids, before, answer) in self.to_forget.drain(..) {
+            let old =
+                ids.iter().filter_map(|id| gate.review(id)).filter(|own| own.is_at_rest() && own.active_at() < before);
+            let deletions: Vec<_> = old.filter_map(|review| memory.forget(review, number)).collect();
             batch.answer(answer, Ok(deletions.len()));
             batch.writes.extend(deletions.into_iter().flatten());
         }
@@ -153,7 +154,7 @@ impl Waiting {
                 || !changes.pools.is_empty()
                 || changes.reworded.contains(&watch.id);
             let state = || gate.review(&watch.id).map(|review| review.state(gate.shared(), now));
-            let is_under_way = || state().is_some_and(|state| Phase::from(&state).goes_on_by_itself(state.resume_at()));
+            let is_under_way = || state().is_some_and(|state| state.goes_on_by_itself());
             let is_due = may_differ && (watch.revision.is_some() || !is_under_way());
             let is_known = |status: &Status| watch.revision.as_ref() == Some(&status.revision);
             match is_due.then(|| status(&watch.id)).filter(|current| !current.as_ref().is_ok_and(is_known)) {

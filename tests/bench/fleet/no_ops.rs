@@ -64,7 +64,7 @@ impl Forge for NoForge {
 
 #[async_trait]
 impl Reader for NoForge {
-    async fn read(&self, read: Read) -> Reading {
+    async fn read(&self, read: Read, _: Arc<dyn brake1_scheduler::store::Store>) -> Reading {
         let seen = match read.wants {
             _ if self.merged.lock().unwrap().remove(&read.subject.branch) => Seen::Gone { is_merged: false },
             Wants::Position | Wants::Skip { .. } => Seen::At(read.position),
@@ -85,6 +85,6 @@ impl RunsJobs for NoEvaluator {
         assert!(matches!(&grant.task, Task::Evaluate { instrument, .. } if instrument.prompt.len() == PAYLOAD_BYTES));
         let axis = AxisAnswer { id: "defects".into(), basis: "nothing".into(), findings: Vec::new() };
         let usage = Some(Usage { input: 500, output: 10, ..Usage::default() });
-        Outcome { answer: Answer::Axes(vec![axis]), usage, models: Vec::new() }
+        Outcome { answer: Answer::Axes(vec![axis]), usage, models: Vec::new(), transcript: None }
     }
 }

@@ -43,10 +43,10 @@ fn others_do_not_wait_for_a_first_evaluator_that_fails() {
 }
 
 #[test]
-fn later_rounds_keep_the_context_for_an_hour_though_they_edit_a_rule() {
+fn rounds_keep_the_context_for_an_hour_though_they_edit_a_rule() {
     for (pool, expected) in [
-        ("", [true, true, false]),
-        ("long_cache = 'always'", [true, false, false]),
+        ("", [true, false, false]),
+        ("long_cache = 'later-rounds'", [true, true, false]),
         ("long_cache = 'never'", [true, true, true]),
     ] {
         let world = with_long_rules(Setup { pool: pool.into(), ..lone("anthropic") });

@@ -40,7 +40,7 @@ fn stream(events: &[Value]) -> Reply {
 fn assert_turned_away(kind: &'static str, refusal: Reply, cause: &str) -> Value {
     let world = World::new(lone(kind));
     in_turn(&world, [refusal.clone()]);
-    let status = world.run(&["review", "--no-wait"]).json(3);
+    let status = world.review_until_paused();
     let seen = (&status["pause"]["cause"], &status["jobs"][0]["state"], &status["usage"]["usd"]);
     assert_eq!(seen, (&json!(cause), &json!("waiting"), &json!(0.0)), "{refusal:?}");
     assert_eq!(world.model.jobs().len(), 1, "{refusal:?}");
@@ -149,7 +149,7 @@ fn unreachable_provider_pauses_the_pool(kind: &'static str) {
     let mut world = World::new(lone(kind));
     world.model.url = format!("http://user:password@{}", socket.local_addr().unwrap());
     world.write_config();
-    let status = world.run(&["review", "--no-wait"]).json(3);
+    let status = world.review_until_paused();
     assert_eq!((&status["pause"]["cause"], &status["jobs"][0]["state"]), (&json!("overloaded"), &json!("waiting")));
     assert!(!status.to_string().contains("password"));
 }

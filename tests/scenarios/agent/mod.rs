@@ -19,6 +19,7 @@ macro_rules! with_each_provider {
 mod answers;
 mod caching;
 mod errors;
+mod resuming;
 mod set_up;
 mod tools;
 

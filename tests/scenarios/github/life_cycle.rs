@@ -17,6 +17,47 @@ fn draft_spends_nothing_until_it_is_marked_ready() {
 }
 
 #[test]
+fn draft_mark_and_stop_command_cancel_the_jobs_and_use_no_attempt() {
+    let hub = hub();
+    let model = &hub.world.model;
+    model.script(|_| Reply::Hold);
+    hub.open(|_| {});
+    model.wait_until_holding(3);
+    hub.edit(1, "converted_to_draft", |pull| pull.draft = true);
+    hub.wait_for_check("pending", "draft");
+    model.wait_until_holding(0);
+
+    hub.edit(1, "ready_for_review", |pull| pull.draft = false);
+    model.wait_until_holding(3);
+    hub.comment(1, "agent", "/brake1 stop");
+    hub.wait_for_check("pending", "it was stopped by agent; `/brake1 review` goes on");
+    model.wait_until_holding(0);
+
+    model.script(|job| job.clean());
+    hub.comment(1, "agent", "/brake1 review");
+    hub.wait_for_check("success", "round 1 came back clean");
+    assert!(model.jobs().len() == 9 && model.jobs().iter().all(|job| job.attempt == 1));
+}
+
+#[test]
+fn carried_pass_waits_for_the_ci_of_its_own_head() {
+    let hub = hub();
+    hub.open(|_| {});
+    hub.wait_for_check("success", "");
+    hub.hold_webhooks();
+    let head = hub.world.repo.commit("Run CI again");
+    hub.push_ref("HEAD", "refs/pull/1/head");
+    hub.edit(1, "synchronize", |pull| pull.head = head);
+    hub.ci_run("tests", None);
+    hub.release_webhooks_backwards_and_twice();
+    hub.wait_for_check("pending", "CI has not finished");
+
+    hub.ci_run("tests", Some("success"));
+    hub.wait_for_check("success", "carried from round 1");
+    assert_eq!(hub.world.model.jobs().len(), 3);
+}
+
+#[test]
 fn passed_head_that_is_force_pushed_away_is_pending_again() {
     let hub = hub();
     hub.open(|_| {});

@@ -62,7 +62,7 @@ pub struct Oracle {
     pub notices: Vec<String>,
     /// The kinds of situation that came up.
     pub seen: HashSet<&'static str>,
-    pub carried: u64,
+    pub kept_verdicts: u64,
 }
 
 impl Run {
@@ -231,7 +231,7 @@ impl Oracle {
             }
             assert!(windows.values().all(|total| *total <= budget.limit), "a budget holds in the ledger: {windows:?}");
         }
-        self.carried = ledger.iter().map(|account| account.carried).sum();
+        self.kept_verdicts = ledger.iter().map(|account| account.kept_verdicts).sum();
     }
 
     /// The most jobs that ran on a pool at one time, against its cap.

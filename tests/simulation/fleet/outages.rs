@@ -17,7 +17,7 @@ fn thousand_reviews_with_authors_pushing() -> Scenario {
 /// The oracle has checked the rest at every step.
 fn assert_slept_through(oracle: &Oracle) {
     assert_eq!(oracle.escalations.len(), 0);
-    assert!(oracle.seen.contains("pool paused") && oracle.seen.contains("superseded") && oracle.carried > 0);
+    assert!(oracle.seen.contains("pool paused") && oracle.seen.contains("superseded") && oracle.kept_verdicts > 0);
     assert_eq!(oracle.notices.len(), 1, "{:?}", oracle.notices);
     oracle.assert_within_caps();
 }

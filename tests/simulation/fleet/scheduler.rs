@@ -157,7 +157,7 @@ impl Fleet {
                 Action::Read(read) => self.after(Duration::from_millis(5), Event::Read(self.scheduler.life, read)),
                 Action::Publish { pool, job } => self.through_broker(|_| Event::Queue(pool.clone(), job.clone())),
                 Action::Reply(message) => self.through_broker(|_| Event::Reply(message.clone())),
-                Action::Tell(_) | Action::Count(_) => {}
+                Action::Tell(_) | Action::Count(_) | Action::KeepTranscript(..) => {}
             }
         }
     }

@@ -7,7 +7,9 @@ use brake1_common::{
     instrument::Baseline,
 };
 use brake1_scheduler::rules::{
-    reads::{Audit, Bookmark, Plan, PlanRequest, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants, Work},
+    reads::{
+        Audit, Bookmark, MadeFrom, Plan, PlanRequest, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants, Work,
+    },
     review::{CiCheck, CiState, Comment, CommentCommand, Move, News, Reading},
 };
 
@@ -37,6 +39,7 @@ pub struct Forge {
     /// The number of the branch's latest pull request.
     pub number: u64,
     pub is_open: bool,
+    pub is_draft: bool,
     pub head: Sha,
     pub tree: Sha,
     /// The policy's number is read as a set of switches.
@@ -49,7 +52,17 @@ pub struct Forge {
 impl Forge {
     pub fn new(origin: Origin, policy: usize) -> Self {
         let (head, tree) = (sha(0), sha(0));
-        Self { origin, number: 1, is_open: true, head, tree, policy, ci: CiState::Passed, comments: Vec::new() }
+        Self {
+            origin,
+            number: 1,
+            is_open: true,
+            is_draft: false,
+            head,
+            tree,
+            policy,
+            ci: CiState::Passed,
+            comments: Vec::new(),
+        }
     }
 
     pub fn subject(&self) -> Subject {
@@ -66,7 +79,7 @@ impl Forge {
             own_branch: None,
             author: "opener".into(),
             may_write: self.origin == Origin::Pull,
-            draft: false,
+            draft: self.is_draft,
             description: Digest::of([""]),
             text: "".into(),
             has_comments: true,
@@ -126,6 +139,7 @@ impl Forge {
                 }
             }
         }
+        let made_from = Some(MadeFrom { since: None, sizing: sizing.clone(), unshown: Digest::of([""]) });
         let max_rounds = (switch(2) && switch(3)).then_some(1 + usize::from(switch(4)));
         Plan {
             terms: Terms {
@@ -135,7 +149,13 @@ impl Forge {
                 escalate_after: (switch(8) && switch(1)).then_some(2),
                 ..Terms::default()
             },
-            work: Work::Audit(Audit { evaluators, panels: parts.iter().map(panel).collect(), divided }),
+            work: Work::Audit(Audit { evaluators, panels: parts.iter().map(panel).collect(), divided, made_from }),
+            // The comparison is the planner's, so this one agrees to whatever round the rules offer on the same tree.
+            carries: asked
+                .carriable
+                .as_ref()
+                .filter(|round| round.tree == self.tree && round.baseline.head != self.head)
+                .map(|round| round.round),
             instruments: parts.iter().flat_map(|lines| of_part(lines).instruments).collect(),
             ..of_part(&parts[0])
         }

@@ -31,28 +31,31 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Ending::MissingAxis),
         1 => Just(Ending::Crash),
         1 => Just(Ending::SpendLimit),
+        1 => Just(Ending::Resumable),
         1 => Just(Ending::TurnedAway),
         2 => Just(Ending::TooLong),
     ];
     let commenter =
         select(&[Commenter::Opener, Commenter::Maintainer, Commenter::BotWithWriteAccess, Commenter::Outsider]);
     prop_oneof![
-        30 => Just(Step::Read),
-        30 => pick().prop_map(Step::Claim),
-        24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
-        3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::MinorFinding, Ending::Crash, Ending::TooLong]).prop_map(Step::WorkOff),
-        10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
-        6 => (0..3_u64).prop_map(Step::Wait),
-        4 => pick().prop_map(Step::Repeat),
-        3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
-        1 => (0..512_usize).prop_map(Step::EditPolicy),
-        6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
-        2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
-        3 => Just(Step::Hint),
-        1 => prop_oneof![Just(Step::CloseOrReopen), Just(Step::Replace)],
-        3 => Just(Step::Silence),
-        1 => Just(Step::Restart),
-    ]
+           30 => Just(Step::Read),
+           30 => pick().prop_map(Step::Claim),
+           24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
+           3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::MinorFinding, Ending::Crash, Ending::Resumable, Ending::TooLong]).prop_map(Step::WorkOff),
+           10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
+           6 => (0..3_u64).prop_map(Step::Wait),
+           4 => pick().prop_map(Step::Repeat),
+           3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
+           1 => (0..512_usize).prop_map(Step::EditPolicy),
+           6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
+           2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
+           3 => Just(Step::Hint),
+    2 => Just(Step::Review),
+    1 => select(&[true, false, false]).prop_map(Step::Draft),
+           1 => prop_oneof![Just(Step::CloseOrReopen), Just(Step::Replace)],
+           3 => Just(Step::Silence),
+           1 => Just(Step::Restart),
+       ]
 }
 
 #[test]
@@ -74,10 +77,10 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     });
     result.unwrap();
     // A run that never gets to these would check nothing.
-    let reached = "capped pass, clean pass, comment, comment on a head, escalation, failed CI, \
+    let reached = "capped pass, carried pass, clean pass, comment, comment on a head, draft, escalation, failed CI, \
                    finding of a short round, group, held rejection, inherited escalation, inherited finding, long loop, \
                    overdue CI, override, overturned rejection, pass in parts, pass with minor findings, passed fork, \
-                   repeat, superseded round, too long, withdrawn pass";
+                   repeat, resumed job, stop, superseded round, too long, withdrawn pass";
     assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use brake1_common::{
     answer::{Raised, Severity},
-    ids::{JobId, ReviewId, Sha},
+    ids::{ClaimId, JobId, ReviewId, Sha},
     wire::{Claim, Grant, Task},
 };
 use brake1_scheduler::{
@@ -14,7 +14,7 @@ use brake1_scheduler::{
         reads::Seen,
         review::{CiState, EscalationCause, Move, MoveKind, Outcome, Reading, RecordedMove},
     },
-    view::{Phase, Status},
+    view::{JobPhase, Phase, Status},
 };
 
 use super::forge::{Commenter, Forge, LINES, Origin};
@@ -37,6 +37,7 @@ pub struct Planned {
     holds_on_rejections: bool,
     strict_rounds: Option<usize>,
     is_ci_green: bool,
+    is_draft: bool,
 }
 
 pub struct Oracle {
@@ -47,6 +48,8 @@ pub struct Oracle {
     review: ReviewId,
     verdicts: Vec<Verdict>,
     started: HashMap<JobId, Claim>,
+    /// What each run that can be resumed was asked.
+    resumable: HashMap<ClaimId, String>,
     last_read: HashMap<ReviewId, Sha>,
     /// The review answers for the first count of tokens, and the ledger for the second.
     tokens: [u64; 2],
@@ -66,6 +69,14 @@ pub struct Oracle {
     last_open: Option<Status>,
 }
 
+fn asked(Grant { round, baseline, task, .. }: &Grant) -> String {
+    let task = match task {
+        Task::Evaluate { slot, instrument } => format!("{slot} {}", instrument.prompt),
+        Task::Recurrence { findings, .. } => findings[0].id.to_string(),
+    };
+    format!("{round} {baseline:?} {task}")
+}
+
 impl Planned {
     pub fn of(Reading { seen, news }: &Reading) -> Option<Self> {
         let Seen::Planned(plan) = seen else { return None };
@@ -77,13 +88,14 @@ impl Planned {
             holds_on_rejections,
             strict_rounds: plan.terms.strict_rounds,
             is_ci_green,
+            is_draft: plan.position.pull.as_ref().is_some_and(|pull| pull.draft),
         })
     }
 }
 
 impl Oracle {
     pub fn new(forge: &Forge) -> Self {
-        let (seen, verdicts, started, last_read, tokens, comments, last_obeyed) = Default::default();
+        let (seen, verdicts, started, resumable, last_read, tokens, comments, last_obeyed) = Default::default();
         let (approved, overridden, questions, shown, moves, rounds, last_open) = Default::default();
         let (origin, review, heads) = (forge.origin, forge.subject().review_id(), vec![forge.head.clone()]);
         Self {
@@ -92,6 +104,7 @@ impl Oracle {
             review,
             verdicts,
             started,
+            resumable,
             last_read,
             tokens,
             heads,
@@ -126,7 +139,16 @@ impl Oracle {
         (self.comments.len() as u64, format!("comment {}", self.comments.len()))
     }
 
-    pub fn granted(&mut self, claim: &Claim, grant: &Grant) {
+    pub fn bought_a_turn(&mut self, claim: &Claim, grant: &Grant) {
+        self.resumable.insert(claim.id, asked(grant));
+    }
+
+    pub fn granted(&mut self, claim: &Claim, grant: &Grant, resumed: &[ClaimId]) {
+        assert!(
+            resumed.iter().all(|run| self.resumable.get(run) == Some(&asked(grant))),
+            "a job goes on from another's turns"
+        );
+        self.seen.extend(resumed.first().map(|_| "resumed job"));
         let earlier = self.started.insert(claim.job.clone(), claim.clone());
         assert!(earlier.as_ref().is_none_or(|earlier| earlier == claim), "a job was started twice");
         let is_new_evaluator = earlier.is_none() && matches!(grant.task, Task::Evaluate { .. });
@@ -181,6 +203,9 @@ impl Oracle {
             self.check_pass(&status, planned.as_ref());
         }
         assert!(status.state != Phase::Passed || status.pending.is_empty(), "a pass stands over a finding that waits");
+        let is_draft = status.reason.ends_with("is a draft");
+        let has_jobs = status.has_job(JobPhase::Waiting) || status.has_job(JobPhase::Running);
+        assert!(!has_jobs || !(status.stopped || is_draft), "a review that was stopped, or a draft, has jobs");
         // A cause that comes earlier in their order can hide another, which has then not ended.
         if last.and_then(|last| last.escalation).is_some_and(|was| status.escalation.is_none_or(|now| now > was)) {
             assert!(new_moves.iter().any(|recorded| recorded.role == Role::Human), "only a human ends an escalation");
@@ -188,7 +213,9 @@ impl Oracle {
 
         let situations = [
             ("escalation", status.state == Phase::Escalated),
-            ("failed CI", status.state == Phase::WaitingCi && status.resume_at.is_none()),
+            ("failed CI", status.reason.starts_with("CI failed")),
+            ("draft", is_draft),
+            ("stop", status.stopped),
             ("group", status.findings.iter().any(|finding| !finding.also.is_empty())),
             ("long loop", status.escalation == Some(EscalationCause::LongLoop)),
             ("held rejection", status.escalation == Some(EscalationCause::StandingRejections)),
@@ -215,7 +242,8 @@ impl Oracle {
             assert!(could_see_it || !is_on_head, "a comment let through a head that was pushed after it");
             self.seen.insert(if is_on_head { "comment on a head" } else { "comment" });
         }
-        assert!(*role == Role::Human || made.kind() <= MoveKind::Defer, "an author made a human's move");
+        let is_an_authors = made.kind() <= MoveKind::Defer || made.kind() == MoveKind::Stop;
+        assert!(*role == Role::Human || is_an_authors, "an author made a human's move");
         match made.kind() {
             MoveKind::Approve => self.approved = Some(baseline.head.clone()),
             MoveKind::Override => drop(self.overridden.insert(baseline.head.clone())),
@@ -226,6 +254,7 @@ impl Oracle {
     fn check_readiness(&self, status: &Status, planned: Option<&Planned>) {
         let is_green = planned.is_some_and(|planned| planned.is_ci_green || self.origin == Origin::Branch);
         assert!(is_green, "a review went on without a fresh plan and green CI");
+        assert!(planned.is_some_and(|planned| !planned.is_draft), "a draft went on");
         let is_approved = self.approved.as_ref() == Some(&status.head);
         assert!(self.origin != Origin::Fork || is_approved, "a review went on at a fork's head that nobody approved");
     }
@@ -256,11 +285,21 @@ impl Oracle {
             assert!(is_waived || may_pass, "it passed over a finding that has no ruling");
             self.seen.extend(unruled.passed_as_minor.then_some("pass with minor findings"));
         }
+        let (mut head, mut question) = (&status.head, question.clone());
+        if let Some(round) = status.carried_from.map(|number| &status.rounds[number as usize - 1]) {
+            assert!(matches!(round.outcome, Outcome::Clean | Outcome::Findings), "an unfinished round was carried");
+            assert!(
+                status.findings.iter().all(|own| own.round <= round.number),
+                "a pass was carried over a later finding"
+            );
+            self.check_readiness(status, planned);
+            (head, question) = (&round.head, round.axes[0].bases[0].clone());
+            self.seen.insert("carried pass");
+        }
         if status.reverified {
             let is_clean = |round: u32| {
-                let asked_the_same = |verdict: &&Verdict| {
-                    (verdict.round, &verdict.head, &verdict.question) == (round, &status.head, question)
-                };
+                let asked_the_same =
+                    |verdict: &&Verdict| (verdict.round, &verdict.head, &verdict.question) == (round, head, &question);
                 let verdicts: Vec<_> = self.verdicts.iter().filter(asked_the_same).collect();
                 let has_floor =
                     |part: &&&Verdict| verdicts.iter().filter(|other| other.lines == part.lines).count() >= FLOOR;

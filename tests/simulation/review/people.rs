@@ -23,7 +23,8 @@ fn pick_move(status: &Status, kind: usize, pick: usize, reason: String) -> Optio
         16..20 => MoveKind::Defer,
         20..22 => MoveKind::Distinct,
         22..25 => MoveKind::Retry,
-        25..30 => MoveKind::Approve,
+        25..29 => MoveKind::Approve,
+        29 => MoveKind::Stop,
         30 => MoveKind::Review,
         _ => MoveKind::Override,
     };

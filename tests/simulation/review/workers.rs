@@ -2,7 +2,8 @@
 
 use brake1_common::{
     answer::{Answer, AxisAnswer, Cause, Comparison, Found, Raised, Recurrence, Severity, Stop},
-    ids::{ClaimId, WorkerId},
+    ids::{ClaimId, Digest, WorkerId},
+    transcript::Transcript,
     usage::Usage,
     wire::{Claim, Report, Task, ToScheduler},
 };
@@ -30,7 +31,7 @@ impl World {
         let stop = |cause| Answer::Stopped(Stop::new(cause, "simulated"));
         let answer = match (&grant.task, ending) {
             (_, Ending::Crash) => stop(Cause::Crash),
-            (_, Ending::SpendLimit | Ending::TurnedAway) => stop(Cause::SpendLimit),
+            (_, Ending::SpendLimit | Ending::Resumable | Ending::TurnedAway) => stop(Cause::SpendLimit),
             (task, Ending::TooLong) => {
                 let window = Some(grant.window.after_refusal(task.bytes(), None));
                 Answer::Stopped(Stop { window, ..Stop::new(Cause::TooLong, "simulated") })
@@ -68,6 +69,11 @@ impl World {
         if input == 0 {
             self.oracle.turned_away(&claim.job);
         }
-        self.send(ToScheduler::Report(Report::new(claim, answer, Some(Usage { input, ..Usage::default() }))));
+        let transcript = matches!(ending, Ending::Resumable).then(|| {
+            self.oracle.bought_a_turn(&claim, &grant);
+            Transcript { bound_to: Some(Digest::of([""])), ..Transcript::default() }.into()
+        });
+        let report = Report::new(claim, answer, Some(Usage { input, ..Usage::default() }));
+        self.send(ToScheduler::Report(Report { transcript, ..report }));
     }
 }

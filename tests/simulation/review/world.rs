@@ -49,6 +49,9 @@ pub enum Step {
     /// A webhook or a sweep has the review read.
     Hint,
     CloseOrReopen,
+    Draft(bool),
+    /// Someone runs `review`, which ends a `stop`.
+    Review,
     /// The pull request is closed, and another is opened from its branch.
     Replace,
     /// Every running job goes unheard for a lease, and may still report afterwards.
@@ -64,6 +67,8 @@ pub enum Ending {
     MissingAxis,
     Crash,
     SpendLimit,
+    /// A spend limit after a whole turn.
+    Resumable,
     TurnedAway,
     TooLong,
 }
@@ -170,6 +175,11 @@ impl World {
             }
             Step::Ci(state) => self.forge.ci = state,
             Step::Hint => self.hint(),
+            Step::Review => self.open(None),
+            Step::Draft(is_draft) => {
+                self.forge.is_draft = is_draft;
+                self.hint();
+            }
             Step::CloseOrReopen => {
                 self.forge.is_open ^= true;
                 self.hint();
@@ -206,7 +216,12 @@ impl World {
                     let was_claimed = self.claimed.extract_if(.., |claim| *claim == message.claim).count() > 0;
                     match message.reply {
                         Reply::Grant(grant) if was_claimed => {
-                            self.oracle.granted(&message.claim, &grant);
+                            let resumed = self
+                                .gate
+                                .review(&message.claim.job.review)
+                                .unwrap()
+                                .resumed_transcripts(&message.claim.job);
+                            self.oracle.granted(&message.claim, &grant, &resumed);
                             self.running.push((message.claim, grant));
                         }
                         Reply::Grant(_) if self.running.iter().all(|(claim, _)| *claim != message.claim) => {
@@ -216,7 +231,7 @@ impl World {
                         _ => {}
                     }
                 }
-                Action::Count(_) | Action::Tell(_) => {}
+                Action::Count(_) | Action::Tell(_) | Action::KeepTranscript(..) => {}
             }
         }
         for claim in unwanted {
@@ -285,7 +300,7 @@ impl World {
 
     /// The faults stop and people make the moves that are asked of them. That must lead to a pass, with no override.
     pub fn recover(&mut self) {
-        (self.forge.is_open, self.forge.ci) = (true, CiState::Passed);
+        (self.forge.is_open, self.forge.is_draft, self.forge.ci) = (true, false, CiState::Passed);
         for turn in 0..400_u32 {
             let status = self.status();
             if status.state == Phase::Passed && self.running.is_empty() && status.head == self.forge.head {
@@ -298,6 +313,7 @@ impl World {
                     let made = choice.kind.with(choice.findings.clone(), Some("no".into()), None).unwrap();
                     assert!(self.make(made, Role::Human), "a move that was asked for is refused: {status:#?}");
                 }
+                None if status.stopped => self.take(Step::Review),
                 None if status.state == Phase::NeedsAuthor => self.take(Step::Push(100, 8 + (turn % 200) as u8)),
                 None => {}
             }

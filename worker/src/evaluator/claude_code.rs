@@ -13,7 +13,7 @@ use super::{
     Evaluator, Examined, Launcher,
     agent::{ANTHROPIC_URL, Agent},
     answer,
-    claude_events::Transcript,
+    claude_events::Events,
     stops,
 };
 use crate::{
@@ -80,20 +80,23 @@ impl Evaluator for ClaudeCode {
             Ok(spawn) => spawn,
             Err(error) => return Stop::new(Cause::Checkout, format!("cannot write the job's files: {error}")).into(),
         };
-        let (mut transcript, stop, mut is_spent) = (Transcript::default(), controls.cancel.child_token(), false);
+        let (mut events, stop, mut is_spent) = (Events::default(), controls.cancel.child_token(), false);
         let on_line = |line: &[u8]| {
-            transcript.read(line);
-            controls.note_usage(transcript.usage());
-            if transcript.usage().is_some_and(|usage| usage.tokens() > 0) {
+            events.read(line);
+            controls.note_usage(events.usage());
+            if events.usage().is_some_and(|usage| usage.tokens() > 0) {
                 controls.note_begun();
             }
-            if grant.price.of(&transcript.usage_without_an_answer()) >= grant.allowance {
+            if grant.price.of(&events.usage_without_an_answer()) >= grant.allowance {
                 is_spent = true;
                 stop.cancel();
             }
         };
         let mut outcome = match process::run(spawn, &stop, on_line).await {
-            Ok(exit) => transcript.outcome(&grant.task, exit).with_next_window(grant, grant.task.bytes()),
+            Ok(exit) => {
+                controls.note_uncounted(grant.price.of(&events.uncounted()));
+                events.outcome(&grant.task, grant.price, exit).with_next_window(grant, grant.task.bytes())
+            }
             Err(stop) => stop.into(),
         };
         if is_spent && matches!(outcome.answer, Answer::Stopped(_)) {

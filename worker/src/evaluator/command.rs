@@ -87,7 +87,8 @@ fn outcome(task: &Task, output: &str, exit: Exit) -> Outcome {
         Some(&written["usage"]).filter(|usage| names_a_kind(usage)).and_then(|usage| Usage::deserialize(usage).ok());
     // A request that was refused for its length has cost nothing.
     let usage = usage.or(matches!(&answer, Answer::Stopped(stop) if stop.cause == Cause::TooLong).then(Usage::default));
-    Outcome { answer, usage, models: written["model"].as_str().map(str::to_owned).into_iter().collect() }
+    let models = written["model"].as_str().map(str::to_owned).into_iter().collect();
+    Outcome { answer, usage, models, transcript: None }
 }
 
 /// Usage under other names, such as `input_tokens`, is unknown and not zero.

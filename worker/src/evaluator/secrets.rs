@@ -7,7 +7,9 @@ use brake1_common::{
     answer::{Answer, Cause, Stop},
     pool::{ANTHROPIC_API_KEY, Pool, PoolKind},
     text::for_each_text,
+    transcript::Transcript,
 };
+use serde::{Serialize, de::DeserializeOwned};
 
 /// Shorter values are switches and the like, and hiding them would garble every message.
 const SHORTEST_SECRET: usize = 8;
@@ -39,17 +41,35 @@ impl Secrets {
     pub fn redact(&self, answer: &mut Answer) {
         match answer {
             Answer::Stopped(stop) => stop.message = self.redacted(std::mem::take(&mut stop.message)),
-            // Every text is redacted, whichever field holds it. Those with fixed values are too short to be a secret.
             Answer::Axes(axes) => {
-                let mut written = serde_json::json!(axes);
-                for_each_text(&mut written, &mut |text| *text = self.redacted(std::mem::take(text)));
-                *answer = serde_json::from_value(written).map_or_else(
-                    |_| Answer::Stopped(Stop::new(Cause::Other, "its answer cannot be redacted")),
-                    Answer::Axes,
+                *answer = self.all_redacted(&*axes).map_or_else(
+                    || Answer::Stopped(Stop::new(Cause::Other, "its answer cannot be redacted")),
+                    |(axes, _)| Answer::Axes(axes),
                 );
             }
             Answer::Recurrences(_) => {}
         }
+    }
+
+    /// A transcript that had a secret in it is no longer what the model said, so it can only be shown.
+    pub fn kept_out_of(&self, transcript: Transcript) -> Option<Transcript> {
+        let (mut transcript, had_a_secret) = self.all_redacted(&transcript)?;
+        if had_a_secret {
+            transcript.give_up_resuming();
+            transcript.tools = None;
+        }
+        Some(transcript)
+    }
+
+    /// Redacts every text, whichever field holds it, and tells whether any has changed.
+    fn all_redacted<T: Serialize + DeserializeOwned>(&self, value: &T) -> Option<(T, bool)> {
+        let (mut written, mut has_changed) = (serde_json::json!(value), false);
+        for_each_text(&mut written, &mut |text| {
+            if self.lines().any(|secret| text.contains(secret)) {
+                (*text, has_changed) = (self.redacted(std::mem::take(text)), true);
+            }
+        });
+        Some((serde_json::from_value(written).ok()?, has_changed))
     }
 }
 

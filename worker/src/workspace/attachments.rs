@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::ensure;
 use brake1_common::{
-    git::{ChangedFile, Git, Objects, Patch},
+    git::Git,
     ids::Digest,
-    instrument::{AttachedContent, Attachment, Baseline, Instrument},
+    instrument::{Attachment, Baseline, Instrument},
 };
 use tokio::{
     fs,
@@ -60,25 +60,10 @@ impl Attachments {
 async fn write(instrument: &Instrument, baseline: &Baseline, git: &Git, dir: &Path) -> anyhow::Result<()> {
     fs::create_dir_all(dir).await?;
     let mut objects = git.objects()?;
-    for Attachment { name, content } in &instrument.attachments {
+    let patches = if instrument.is_part { Attachment::for_parts(git, baseline).await? } else { Vec::new() };
+    for attachment @ Attachment { name, .. } in instrument.attachments.iter().chain(&patches) {
         ensure!(!name.contains('/'), "{name:?} is not a file name");
-        let text = match content {
-            AttachedContent::Text(text) => text.clone(),
-            AttachedContent::Patch(file) => patch(file, &mut objects).await?,
-        };
-        fs::write(dir.join(name), text).await?;
-    }
-    if instrument.is_part {
-        let files = git.changed_files(baseline).await?;
-        for file in &files {
-            fs::write(dir.join(file.patch_name()), patch(file, &mut objects).await?).await?;
-        }
-        fs::write(dir.join("changed-files.txt"), String::from_iter(files.iter().map(ChangedFile::listing))).await?;
+        fs::write(dir.join(name), attachment.text(&mut objects).await?).await?;
     }
     Ok(())
-}
-
-async fn patch(file: &ChangedFile, objects: &mut Objects) -> anyhow::Result<String> {
-    let Patch { title, hunks, .. } = Patch::read(objects, file).await?;
-    Ok(format!("=== {title}\n{hunks}"))
 }

@@ -112,6 +112,10 @@ impl Workspace {
                 mirrors.holding(&grant.repo, grant.credential.as_ref().or(own), &[&grant.baseline.head]).await?
             }
         };
+        files.repository = Some(git.clone());
+        if needs == Needs::Objects {
+            return Ok(files);
+        }
         if instrument.is_part || !instrument.attachments.is_empty() {
             let folder = self.attachments.of(instrument, &grant.baseline, &git).await?;
             let dir =
@@ -120,10 +124,6 @@ impl Workspace {
                 copy(&folder.dir, &dir).await?;
             }
             (files.attachments_dir, files.attached) = (Some(dir), Some(folder));
-        }
-        files.repository = Some(git.clone());
-        if needs == Needs::Objects {
-            return Ok(files);
         }
 
         let checkout = self.checkouts.of(&grant.repo, review, &git, &grant.baseline.head).await?;
@@ -171,12 +171,6 @@ impl JobFiles {
     /// There is a folder of attachments only if the prompt names any.
     pub fn attachments(&self) -> Option<&Path> {
         self.attachments_dir.as_deref()
-    }
-
-    /// The name is matched against the folder's entries, so that it cannot lead to any other file.
-    pub fn attachment(&self, name: &str) -> Option<PathBuf> {
-        let mut attached = std::fs::read_dir(self.attachments()?).ok()?.flatten();
-        attached.find(|file| file.file_name() == name).map(|file| file.path())
     }
 
     pub fn repository(&self) -> Option<&Git> {

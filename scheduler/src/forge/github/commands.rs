@@ -74,9 +74,9 @@ fn word(text: &str) -> (&str, &str) {
 fn read_command(command: &str) -> Result<CommentCommand, Refusal> {
     use MoveKind::*;
     let (verb, rest) = word(command);
-    let known = [Accept, Reject, Defer, Review, Approve, Distinct, Retry, Override];
+    let known = [Accept, Reject, Defer, Review, Stop, Approve, Distinct, Retry, Override];
     let Some(kind) = known.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(verb)) else {
-        let known = "accept, reject, defer, review, approve, distinct, retry and override";
+        let known = "accept, reject, defer, review, stop, approve, distinct, retry and override";
         return Err(Refusal::Malformed(format!("{:?} is no command; there are {known}", text::shorten(verb, 40))));
     };
     let made = match word(rest) {

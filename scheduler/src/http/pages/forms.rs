@@ -40,6 +40,7 @@ impl Form {
                 MoveKind::Defer => (&*named, "True, and not for this change. This is final."),
                 MoveKind::Distinct => (&*named, "No repeat. The author rules on it."),
                 MoveKind::Retry | MoveKind::Review => ("", "Goes on with fresh attempts, time or money."),
+                MoveKind::Stop => ("", "Cancels its jobs. The next review goes on from where they were."),
                 MoveKind::Approve => (head.short(), "Lets evaluators read this head, with its own rules applied."),
                 MoveKind::Override => (head.short(), "Passes this head without a clean round."),
                 MoveKind::Escaped => ("defect", "Goes into the report, and changes nothing."),

@@ -8,6 +8,7 @@ mod review;
 mod sign_in;
 mod spend;
 mod timeline;
+mod transcripts;
 mod visitor;
 mod words;
 
@@ -40,6 +41,7 @@ pub(crate) fn routes(handle: Handle, tokens: Tokens) -> Router {
         .route("/pools/{name}", post(home::give_order))
         .route("/reviews/{id}", get(review::show).post(review::make_move))
         .route("/reviews/{id}/look", post(review::read_now))
+        .route("/reviews/{id}/transcripts", get(transcripts::show))
         .route("/spend", get(spend::show))
         .route("/sign-in", get(sign_in::show).post(sign_in::sign_in))
         .route("/sign-out", post(sign_in::sign_out))

@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use brake1_common::{
     git::{ChangedFile, Git, Objects, Patch},
+    ids::Digest,
     instrument::{AttachedContent, Attachment, Baseline},
     text,
     window::Window,
@@ -82,6 +83,12 @@ impl<'a> Diff<'a> {
         Ok(diff)
     }
 
+    /// A digest of both versions of each file of which no line is shown.
+    pub fn unshown(&self) -> Digest {
+        let files = self.pieces.iter().filter(|piece| piece.hunks.is_empty()).map(|piece| piece.file);
+        Digest::of(files.map(|file| serde_json::json!(file).to_string()))
+    }
+
     fn leave_unsent(&mut self, index: usize, too_big: bool) {
         let (piece, name) = (&mut self.pieces[index], format!("patch-{}.diff", self.attachments.len() + 1));
         self.unsent.push(piece.file.path().to_owned());
@@ -95,9 +102,13 @@ impl<'a> Diff<'a> {
 }
 
 /// The messages come newest first. For a branch of a plain git repository they are all that tells what it is meant to do.
+/// Merges and empty commits are left out, and no commit is named, so that the text outlasts a rebase.
 pub async fn commit_messages(git: &Git, baseline: &Baseline) -> anyhow::Result<String> {
     let range = format!("{}..{}", baseline.base, baseline.head);
-    let messages = git.text(&["rev-list", "--max-count=2500", "--encoding=UTF-8", "--format=%B", &range, "--"]).await?;
+    let which = ["--max-count=2500", "--topo-order", "--no-merges", "--full-history", &range, "--", ":/"];
+    let messages = git
+        .text(&[&["rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=%B"], &which[..]].concat())
+        .await?;
     let note =
         if messages.len() > MAX_INTENT_BYTES { "\n(Older commit messages are left out for length.)" } else { "" };
     Ok(text::shorten(&messages, MAX_INTENT_BYTES) + note)

@@ -27,33 +27,28 @@ struct Edited {
 }
 
 impl Fix {
-    /// `files` are those of the change at `now`. None if the repository no longer has the earlier commits.
+    /// None if the repository no longer has the earlier commits.
     pub async fn read(
         git: &Git,
         [since, now]: [&Baseline; 2],
-        files: &[ChangedFile],
         generated: &Globs,
         objects: &mut Objects,
     ) -> anyhow::Result<Option<Self>> {
-        if !git
-            .try_run(&["rev-list", "--no-walk", "--quiet", since.head.as_str(), since.base.as_str(), "--"])
-            .await?
-            .status
-            .success()
-        {
+        if !git.has_commits(&[&since.head, &since.base, &now.head]).await? {
             return Ok(None);
         }
         let heads = Baseline { base: since.head.clone(), head: now.head.clone() };
         let (mut edited, mut fix) = (git.changed_files(&heads).await?, Vec::new());
         if since.base != now.base {
             let bases = Baseline { base: since.base.clone(), head: now.base.clone() };
-            let (earlier, of_target) = tokio::try_join!(git.changed_files(since), git.changed_files(&bases))?;
+            let (earlier, files, of_target) =
+                tokio::try_join!(git.changed_files(since), git.changed_files(now), git.changed_files(&bases))?;
             let theirs: HashSet<_> = of_target.iter().flat_map(ChangedFile::paths).collect();
             let is_theirs = |file: &ChangedFile| file.paths().any(|path| theirs.contains(path));
             edited.retain(|file| !is_theirs(file));
             // Where the target has edited a file too, the change's patch of it is compared with the earlier one.
             let mut versions = BTreeMap::<_, [Option<&ChangedFile>; 2]>::new();
-            for (side, files) in [&earlier[..], files].into_iter().enumerate() {
+            for (side, files) in [&earlier, &files].into_iter().enumerate() {
                 for file in files.iter().filter(|file| is_theirs(file) && !is_generated(file, generated)) {
                     versions.entry(file.path()).or_default()[side] = Some(file);
                 }

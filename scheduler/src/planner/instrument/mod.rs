@@ -1,5 +1,6 @@
 //! Builds what evaluators are asked, from the target branch and the change.
 
+mod assembly;
 mod context;
 mod diff;
 mod fix;
@@ -14,11 +15,12 @@ mod snapshot;
 mod whole_files;
 
 pub use self::{
+    assembly::{Assembled, Assembly},
     context::Context,
-    diff::{Diff, check_size, commit_messages},
+    diff::{check_size, commit_messages},
     fix::Fix,
     operational_copy::OperationalCopy,
-    parts::{Divider, Failure, Parts},
-    prompt::{Material, recurrence_prompt},
+    parts::Failure,
+    prompt::recurrence_prompt,
     snapshot::Snapshot,
 };

@@ -2,7 +2,7 @@
 
 use brake1_common::{
     ids::Digest,
-    instrument::{Attachment, Baseline, Finding, Instrument, StableBytes},
+    instrument::{Attachment, Finding, Instrument, StableBytes},
 };
 
 use super::{context::Rendered, settled};
@@ -24,7 +24,6 @@ impl Fence {
 
 /// What is the same for all parts of a change, for the evaluators of one context and set of axes.
 pub struct Material<'a> {
-    pub baseline: &'a Baseline,
     pub context: &'a Rendered,
     pub axes: &'a [Axis],
     pub language: &'a str,
@@ -68,7 +67,6 @@ impl Material<'_> {
         let other_files = rest.iter().map(|rest| rest.files);
         let fence = Fence::around([intent, declined, accepted, diff].into_iter().chain(fix).chain(other_files));
         let material = |text| fence.enclose("material", text);
-        let Baseline { head, base } = self.baseline;
 
         let mut sections = vec![format!("# What the change is meant to do\n\n{}", material(intent))];
         if !declined.is_empty() {
@@ -88,7 +86,7 @@ impl Material<'_> {
             );
             sections.push(material(files));
         }
-        sections.push(format!("{}\nIt leads from {base} to {head}.\n", include_str!("prompts/change.md")));
+        sections.push(include_str!("prompts/change.md").to_owned());
         sections.push(material(diff));
         match fix {
             Some("") => sections.push(include_str!("prompts/no-fix.md").to_owned()),

@@ -27,7 +27,7 @@ pub struct Account {
     pub held: Money,
     pub unknown_jobs: u64,
     /// Later attempts did not have to buy this many verdicts again.
-    pub carried: u64,
+    pub kept_verdicts: u64,
     /// The operator has been told that this repository found these budgets spent.
     pub told: Vec<BudgetName>,
 }
@@ -65,7 +65,7 @@ pub struct Charge {
     pub line: Line,
     /// What the job held before and holds now. It holds none once its usage is known in full.
     pub held: [Option<Money>; 2],
-    pub is_carried: bool,
+    pub is_kept: bool,
 }
 
 impl Bought {
@@ -103,6 +103,6 @@ impl Account {
         let [before, now] = charge.held;
         self.held = self.held + now.unwrap_or_default() - before.unwrap_or_default();
         self.unknown_jobs = (self.unknown_jobs + u64::from(now.is_some())).saturating_sub(before.is_some().into());
-        self.carried += u64::from(charge.is_carried);
+        self.kept_verdicts += u64::from(charge.is_kept);
     }
 }

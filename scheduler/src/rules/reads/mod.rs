@@ -50,6 +50,7 @@ pub struct PlanRequest {
     pub earlier: Vec<Finding>,
     pub sizing: Sizing,
     pub past: Past,
+    pub carriable: Option<Carriable>,
     /// The last intent is used again while a round is unfinished, or if the contents are the same.
     pub intent: Option<Intent>,
     pub has_unfinished_round: bool,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brake1_common::{
     git::ChangedFile,
-    ids::{AxisId, Digest, FindingId, PoolName},
+    ids::{AxisId, ClaimId, Digest, FindingId, PoolName, Sha},
     instrument::{Baseline, Finding, Instrument},
     pool::Pool,
     usage::Money,
@@ -32,6 +32,29 @@ pub struct Plan {
     pub terms: Terms,
     pub work: Work,
     pub instruments: Vec<(Digest, Arc<Instrument>)>,
+    /// The evaluators of the round of this number would have seen exactly the same at this position.
+    pub carries: Option<u32>,
+}
+
+/// A round that has passed, with all that tells what its evaluators saw.
+#[derive(Clone, Debug)]
+pub struct Carriable {
+    pub round: u32,
+    pub baseline: Baseline,
+    pub tree: Sha,
+    pub panels: Vec<Panel>,
+    pub made_from: MadeFrom,
+    /// For each verdict, its instrument and the runs of its job. None unless all of them can be replayed.
+    pub transcripts: Option<Vec<(Digest, Vec<ClaimId>)>>,
+}
+
+/// What it takes, besides the repository and the settled findings, to build a round's instruments again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MadeFrom {
+    pub since: Option<Baseline>,
+    pub sizing: Sizing,
+    /// A digest of both versions of each changed file whose content no instrument shows.
+    pub unshown: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -154,6 +177,8 @@ pub struct Audit {
     pub panels: Vec<Panel>,
     /// These panels' parts were divided again. Their verdicts count towards no floor, but their findings are kept.
     pub divided: Vec<Panel>,
+    /// A round that does not record this is never carried.
+    pub made_from: Option<MadeFrom>,
 }
 
 /// The evaluators of a round who are all asked the same, of one part. The floor holds for each panel that gates.

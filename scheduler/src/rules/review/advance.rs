@@ -59,7 +59,11 @@ impl Review {
                     match self.earned_pass(audit, shared.settings.floor) {
                         Some(pass @ (Pass::Clean { .. } | Pass::Minor { .. })) => self.pass_or_escalate(pass),
                         _ if !self.get_ready(checks, shared) => {}
+                        _ if let Some(pass) = self.round_carried_by(plan, &shared.settings).map(Pass::by) => {
+                            self.pass_or_escalate(pass)
+                        }
                         Some(pass) => self.pass_or_escalate(pass),
+                        None if shared.is_unattended => {}
                         None => self.open_next_round(plan, audit, shared),
                     }
                 }
@@ -122,7 +126,7 @@ impl Review {
             return;
         }
         self.history.rounds[last].audit = audit.clone();
-        if self.close_if_complete(settings.floor) {
+        if self.close_if_complete(settings.floor) || self.is_draft() {
             return;
         }
         let is_retry = match self.history.rounds[last].step(&self.history.jobs, settings) {
@@ -186,7 +190,7 @@ impl Review {
         let Some(Round { number, audit, attempts, .. }) = self.history.rounds.last() else { return };
         let jobs = &mut self.history.jobs.0;
         for job in jobs.iter_mut().filter(|job| job.attempt < attempts.current && job.verdict().is_some()) {
-            job.is_carried |= audit.panels.iter().any(|panel| job.is_on(*number, panel));
+            job.is_kept |= audit.panels.iter().any(|panel| job.is_on(*number, panel));
         }
         let job = |(task, allowance)| {
             Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now)

@@ -68,14 +68,15 @@ impl Review {
             self.history.jobs.named(&claim.job).zip(shared.settings.pools.get(name)).ok_or(Ungranted::Refuse)?;
         let task = self.task_of(job);
         let read_first = Ungranted::ReadFirst { lacks_instrument: task.is_none() };
-        let (model, price) = match &job.state {
+        let jobs = &self.history.jobs;
+        let (model, price, resumes) = match &job.state {
             // The grant was lost on its way, so the same claim gets it again.
-            JobState::Running(run) if run.claim == *claim => (&run.model, run.price),
+            JobState::Running(run) if run.claim == *claim => (&run.model, run.price, run.resumes),
             JobState::Waiting { .. } if shared.pools.queued_on(&claim.job) == Some(name) => {
                 if job.is_evaluator() && (self.planning.is_due || !self.reads.is_fresh(shared.now)) {
                     return Err(read_first);
                 }
-                (&pool.model, pool.price)
+                (&pool.model, pool.price, jobs.to_resume(&claim.job, &pool.model))
             }
             _ => return Err(Ungranted::Refuse),
         };
@@ -83,13 +84,14 @@ impl Review {
             task: task.ok_or(if self.reads.problem().is_some() { Ungranted::Refuse } else { read_first })?,
             repo: self.subject.repo.clone(),
             credential: None,
+            earlier: None,
             baseline: self.history.rounds[job.round as usize - 1].baseline.clone(),
             round: job.round,
             attempt: job.attempt,
             pool: name.clone(),
             model: model.clone(),
             window: self.sizing().under(pool).window().map_or(pool.window, |learned| learned.min(pool.window)),
-            allowance: job.allowance.usd.min(pool.max_job),
+            allowance: job.allowance.usd.min(pool.max_job - jobs.spent_before(&claim.job, resumes)),
             price,
             timeout: pool.timeout,
             lease: shared.settings.lease,
@@ -118,6 +120,7 @@ impl Review {
         let jobs = &mut self.history.jobs;
         let follows =
             jobs.named(&claim.job).and_then(|job| jobs.start_of(job, &shared.settings)) == Some(Start::Follows);
+        let resumes = jobs.to_resume(&claim.job, &grant.model);
         let Some(job) = jobs.named_mut(&claim.job).filter(|job| !job.is_running()) else { return };
         job.pool = grant.pool.clone();
         job.state = JobState::Running(Run {
@@ -136,6 +139,8 @@ impl Review {
             reported: false,
             leads: !follows && job.shares_a_cache(&shared.settings),
             booked: Booked::Nothing,
+            resumes,
+            transcript: None,
         });
     }
 
@@ -157,15 +162,15 @@ impl Review {
         if is_running {
             shared.pools.workers.heard.insert(claim.job.clone(), shared.now);
         }
-        is_running || self.history.jobs.named(&claim.job).is_some_and(|job| self.could_still_use(job))
+        // A job that was given up for lost has been paid for, so it may finish while its answer is of use.
+        let job = self.history.jobs.named(&claim.job);
+        is_running || job.is_some_and(|job| !job.is_cancelled() && self.needs_answer_of(job) && !self.is_halted())
     }
 
-    /// A job that was given up for lost has been paid for, so it may finish while its answer is of use.
-    fn could_still_use(&self, job: &Job) -> bool {
-        let is_of_use = match job.is_evaluator() {
+    pub(super) fn needs_answer_of(&self, job: &Job) -> bool {
+        match job.is_evaluator() {
             true => self.unfinished_round().is_some_and(|round| round.number == job.round),
             false => self.recurrence_check.is_some(),
-        };
-        is_of_use && !job.is_cancelled()
+        }
     }
 }

@@ -8,8 +8,8 @@ use crate::config::Settings;
 
 impl Review {
     pub(super) fn recurrence_step(&self, settings: &Settings) -> Option<Step> {
-        let check =
-            self.recurrence_check.as_ref().filter(|_| !self.escalations.has(EscalationCause::CheckFellShort))?;
+        let may_run = !self.is_halted() && !self.escalations.has(EscalationCause::CheckFellShort);
+        let check = self.recurrence_check.as_ref().filter(|_| may_run)?;
         Some(check.step(&self.history.jobs, settings))
     }
 

@@ -12,6 +12,7 @@ use brake1_common::{
 };
 use jiff::{Timestamp, civil::Date};
 
+use super::TranscriptUse;
 use crate::{
     config::Settings,
     rules::{
@@ -34,7 +35,7 @@ pub struct Job {
     pub singled_out: u32,
     pub turned_away_at: Option<Timestamp>,
     /// The job's verdict was kept for a later attempt.
-    pub is_carried: bool,
+    pub is_kept: bool,
     /// What the job's verdict raised is among the review's findings.
     pub is_collected: bool,
 }
@@ -77,13 +78,17 @@ pub struct Run {
     /// The other slots of the panel wait for this run's response to begin.
     pub leads: bool,
     pub booked: Booked,
+    /// The number of the job whose turns this run goes on from.
+    pub resumes: Option<u32>,
+    /// A run has a transcript once it has reported a turn of its own.
+    pub transcript: Option<TranscriptUse>,
 }
 
 /// How much of a run is in the ledger.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Booked {
     Nothing,
-    As { day: Date, usage: Usage, held: Option<Money>, is_carried: bool },
+    As { day: Date, usage: Usage, held: Option<Money>, is_kept: bool },
     // The review that this one has inherited from answers for the run.
     Elsewhere,
 }
@@ -103,7 +108,7 @@ impl Job {
         allowance: Allowance,
         now: Timestamp,
     ) -> Self {
-        let (refusals, singled_out, turned_away_at, is_carried, is_collected) = Default::default();
+        let (refusals, singled_out, turned_away_at, is_kept, is_collected) = Default::default();
         let state = JobState::Waiting { since: now };
         Self {
             round,
@@ -115,7 +120,7 @@ impl Job {
             refusals,
             singled_out,
             turned_away_at,
-            is_carried,
+            is_kept,
             is_collected,
         }
     }
@@ -161,7 +166,8 @@ impl Job {
     pub fn failure(&self) -> Option<(Timestamp, &Stop)> {
         let JobState::Ended { at, end: End::Stopped(stop), .. } = &self.state else { return None };
         let is_divided = stop.window.is_some() && self.is_evaluator();
-        (stop.cause != Cause::Interrupted && !is_divided).then_some((*at, stop))
+        let has_got_further = stop.cause.is_the_pools() && self.can_be_resumed();
+        (stop.cause != Cause::Interrupted && !is_divided && !has_got_further).then_some((*at, stop))
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -227,19 +233,17 @@ impl Job {
         lease: Duration,
         now: Timestamp,
     ) -> Option<Charge> {
-        let (held, is_carried) = (self.held().filter(|_| self.report_due_by(lease, now).is_none()), self.is_carried);
+        let (held, is_kept) = (self.held().filter(|_| self.report_due_by(lease, now).is_none()), self.is_kept);
         let JobState::Ended { end, run: Some(run), .. } = &mut self.state else { return None };
         let usage = run.usage.unwrap_or_default();
-        let (day, before, was_held, was_carried) = match run.booked {
+        let (day, before, was_held, was_kept) = match run.booked {
             Booked::Nothing => (today, Usage::default(), None, false),
-            Booked::As { day, .. } if run.booked == (Booked::As { day, usage, held, is_carried }) => return None,
-            Booked::As { day, usage, held, is_carried } if day >= first_open_day(today) => {
-                (day, usage, held, is_carried)
-            }
-            Booked::As { usage, is_carried, .. } => (today, usage, None, is_carried),
+            Booked::As { day, .. } if run.booked == (Booked::As { day, usage, held, is_kept }) => return None,
+            Booked::As { day, usage, held, is_kept } if day >= first_open_day(today) => (day, usage, held, is_kept),
+            Booked::As { usage, is_kept, .. } => (today, usage, None, is_kept),
             Booked::Elsewhere => return None,
         };
-        let is_new = std::mem::replace(&mut run.booked, Booked::As { day, usage, held, is_carried }) == Booked::Nothing;
+        let is_new = std::mem::replace(&mut run.booked, Booked::As { day, usage, held, is_kept }) == Booked::Nothing;
         let outcome = match end {
             End::Verdict(_) => Bought::Verdict,
             End::Stopped(_) => Bought::Stopped,
@@ -255,7 +259,7 @@ impl Job {
             uncached_cost: uncached.of(&usage) - uncached.of(&before),
         };
         let account = AccountKey { day, repo: repo.clone() };
-        Some(Charge { account, line, held: [was_held, held], is_carried: is_carried && !was_carried })
+        Some(Charge { account, line, held: [was_held, held], is_kept: is_kept && !was_kept })
     }
 }
 

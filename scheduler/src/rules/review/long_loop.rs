@@ -23,7 +23,7 @@ impl Review {
         self.rounds_of_this_change().filter(|round| round.outcome == Outcome::Findings).count()
     }
 
-    fn rounds_of_this_change(&self) -> impl Iterator<Item = &Round> {
+    pub(super) fn rounds_of_this_change(&self) -> impl Iterator<Item = &Round> {
         self.history.rounds.iter().skip(self.length.merged_rounds)
     }
 

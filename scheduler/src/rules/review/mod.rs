@@ -2,6 +2,7 @@
 
 mod advance;
 mod attempts;
+mod carrying;
 mod choices;
 mod claims;
 mod comments;
@@ -10,6 +11,7 @@ mod dividing;
 mod escalation;
 mod findings;
 mod funding;
+mod halting;
 mod job;
 mod jobs;
 mod long_loop;
@@ -19,6 +21,7 @@ mod passing;
 mod readiness;
 mod reading;
 mod reports;
+mod resuming;
 mod round;
 mod rulings;
 mod saved;
@@ -46,6 +49,7 @@ pub use self::{
     passing::*,
     readiness::*,
     reading::*,
+    resuming::TranscriptUse,
     round::*,
     saved::*,
     shared::*,
@@ -68,6 +72,8 @@ pub struct Review {
     position: Position,
     /// The branch is gone, or the pull request is closed or no longer into a gated branch.
     is_closed: bool,
+    /// Someone has said `stop`, and nobody has said `review` since.
+    is_stopped: bool,
     standing: Option<Standing>,
     escalations: Escalations,
     planning: Planning,

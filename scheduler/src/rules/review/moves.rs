@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Role;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Actor {
     pub name: String,
     pub role: Role,
@@ -40,6 +40,10 @@ pub enum Move {
         reason: Option<String>,
     },
     Retry {
+        reason: Option<String>,
+    },
+    /// Cancels the jobs, and holds the review until the next `review`.
+    Stop {
         reason: Option<String>,
     },
     /// With `at`, this and `Override` hold only if the head still starts with those digits.
@@ -84,6 +88,7 @@ pub enum MoveKind {
     Approve,
     Override,
     Escaped,
+    Stop,
     Review,
 }
 
@@ -126,6 +131,7 @@ pub enum Refusal {
     NoRepeat(FindingId),
     NothingToAccept,
     NothingToRetry,
+    NothingToStop,
     NothingToApprove,
     ApplyForbidden,
     AlreadyPassed,
@@ -180,6 +186,7 @@ impl MoveKind {
             Self::Defer => Move::Defer { findings, reason: reason.unwrap_or_default() },
             Self::Distinct => Move::Distinct { findings, reason },
             Self::Retry => Move::Retry { reason },
+            Self::Stop => Move::Stop { reason },
             Self::Approve => Move::Approve { reason, at },
             Self::Override => Move::Override { reason: reason.unwrap_or_default(), at },
             Self::Escaped => Move::Escaped { reason: reason.unwrap_or_default() },
@@ -196,6 +203,7 @@ impl Move {
             Self::Defer { .. } => MoveKind::Defer,
             Self::Distinct { .. } => MoveKind::Distinct,
             Self::Retry { .. } => MoveKind::Retry,
+            Self::Stop { .. } => MoveKind::Stop,
             Self::Approve { .. } => MoveKind::Approve,
             Self::Override { .. } => MoveKind::Override,
             Self::Escaped { .. } => MoveKind::Escaped,
@@ -226,6 +234,7 @@ impl Move {
             | Self::AcceptAll { reason }
             | Self::Distinct { reason, .. }
             | Self::Retry { reason }
+            | Self::Stop { reason }
             | Self::Approve { reason, .. } => reason.as_deref(),
         }
     }

@@ -47,6 +47,13 @@ pub struct Escape {
     pub reverified: bool,
 }
 
+impl Pass {
+    /// The pass of a round that has passed.
+    pub(super) fn by(&Round { number: round, outcome, .. }: &Round) -> Self {
+        if outcome == Outcome::Clean { Self::Clean { round } } else { Self::Minor { round } }
+    }
+}
+
 impl Passes {
     /// The review passed with reduced confidence, and has been merged.
     pub fn is_watched(&self) -> bool {
@@ -65,8 +72,8 @@ impl Review {
                 && round.audit.gating().eq(audit.gating())
                 && round.has_floor(jobs, floor)
         });
-        if let Some(&Round { number: round, outcome, .. }) = clean {
-            return Some(if outcome == Outcome::Clean { Pass::Clean { round } } else { Pass::Minor { round } });
+        if let Some(round) = clean {
+            return Some(Pass::by(round));
         }
         if findings.iter().any(|finding| finding.faults(&self.position).is_some()) {
             return None;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{CiCheck, CiWait, Comment, Job, Outcome, Pass, Review, Shared, Standing, Unready, attempts::Step};
+use super::{CiCheck, CiWait, Comment, Count, Job, Outcome, Pass, Review, Shared, Standing, Unready, attempts::Step};
 use crate::{
     config::Settings,
     rules::reads::{
@@ -45,7 +45,7 @@ impl Review {
             self.aim_at(subject.target);
             (self.subject.repo, self.subject.branch) = (subject.repo, subject.branch);
         }
-        self.planning.trial = trial;
+        (self.planning.trial, self.is_stopped) = (trial, false);
         self.mark_for_plan();
         self.reads.outdate();
         self.reads.want();
@@ -73,14 +73,15 @@ impl Review {
     }
 
     /// When the review next needs a plan, read afresh, to move on.
-    pub(super) fn plan_due(&self, settings: &Settings) -> Option<Timestamp> {
+    pub(super) fn plan_due(&self, Shared { settings, is_unattended, .. }: &Shared) -> Option<Timestamp> {
         match (&self.standing, self.open_round()) {
-            _ if self.is_closed => None,
+            _ if self.is_closed || self.is_stopped => None,
             _ if self.planning.is_due => Some(Timestamp::MIN),
             _ if self.escalations.current().is_some() || self.funding.wait.is_some() => None,
             (Some(Standing::Unready(Unready::Ci(wait))), _) => wait.ends_at(),
             (Some(_), _) => None,
-            (None, None) => self.is_answered().then_some(Timestamp::MIN),
+            (None, None) => (self.is_answered() && !is_unattended).then_some(Timestamp::MIN),
+            (None, Some(round)) if self.is_draft() && !round.has_floor(&self.history.jobs, settings.floor) => None,
             (None, Some(round)) => match round.step(&self.history.jobs, settings) {
                 Step::Running => None,
                 Step::RetryAt(at) if !round.has_floor(&self.history.jobs, settings.floor) => Some(at),
@@ -105,21 +106,22 @@ impl Review {
         }
     }
 
-    pub(super) fn read_due(&self, Shared { settings, is_passive, .. }: &Shared) -> Option<Timestamp> {
-        let scheduled = || self.reads.scheduled(self.polling_interval(settings), self.plan_due(settings), settings);
+    pub(super) fn read_due(&self, shared @ Shared { settings, is_passive, .. }: &Shared) -> Option<Timestamp> {
+        let scheduled = || self.reads.scheduled(self.polling_interval(settings), self.plan_due(shared), settings);
         self.reads.due(|| if self.is_closed || *is_passive { None } else { scheduled() })
     }
 
     pub(super) fn begin_read(&mut self, shared: &Shared) -> Read {
         self.reads.begin();
-        let is_unready = matches!(self.standing, Some(Standing::Unready(_)));
+        let is_unready = matches!(self.standing, Some(Standing::Unready(_))) && !self.is_stopped;
         let wants = if shared.is_passive {
             Wants::Skip { is_in_doubt: self.needs_policy_in_force() }
-        } else if is_unready || self.plan_due(&shared.settings).is_some_and(|due| due <= shared.now) {
+        } else if is_unready || self.plan_due(shared).is_some_and(|due| due <= shared.now) {
             Wants::Plan(Box::new(PlanRequest {
                 trial: self.planning.trial.clone(),
                 earlier: self.earlier(),
                 past: self.past(),
+                carriable: self.carriable(),
                 sizing: self.planning.sizing.clone(),
                 intent: self.history.intent.clone(),
                 has_unfinished_round: self.unfinished_round().is_some(),
@@ -164,12 +166,18 @@ impl Review {
         if let Some((bookmark, comments)) = news.comments {
             self.obey(bookmark, comments, shared.now);
         }
+        let had_passed = self.standing_pass().is_some();
         match seen {
             Seen::Planned(plan) if shared.is_passive => self.reconsider(&plan, shared),
-            Seen::Planned(plan) if self.reads.is_trusted() => self.follow(&plan, news.checks.as_deref(), shared),
+            Seen::Planned(plan) if self.reads.is_trusted() && !self.is_stopped => {
+                self.follow(&plan, news.checks.as_deref(), shared)
+            }
             Seen::Planned(_) if matches!(self.standing, Some(Standing::Unready(_))) => self.mark_for_plan(),
             Seen::Failed(_, Problem::Unplannable(_)) if self.rests_on_policy_alone() => self.leave_standing(),
             _ => {}
+        }
+        if !had_passed && self.carried_from().is_some() {
+            shared.count(Count::CarriedPass);
         }
         self.reads.count_failed_ci(matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiFailed(_))))));
         self.update(shared);

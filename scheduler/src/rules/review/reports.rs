@@ -16,9 +16,10 @@ const MAX_SINGLED_OUT: u32 = 5;
 
 impl Review {
     pub(in crate::rules) fn report(&mut self, report: Report, shared: &mut Shared) {
-        let Report { claim, answer, pulse, models } = report;
+        let Report { claim, answer, pulse, models, transcript } = report;
         // A worker that is told to stop gives up the claims that it still waits on.
         self.claims.retain(|waiting| waiting.claim != claim);
+        let is_needed = self.history.jobs.named(&claim.job).is_some_and(|job| self.needs_answer_of(job));
         let Some(job) = self.history.jobs.named_mut(&claim.job) else { return };
         let (task, pool, is_running) = (job.task.clone(), job.pool.clone(), job.is_running());
         let Some(run) = job.run_of(&claim) else { return };
@@ -26,6 +27,10 @@ impl Review {
         (run.reported, run.uncounted) = (true, pulse.uncounted);
         let (started_at, is_billed) = (run.started_at, run.usage.map_or(pulse.has_begun, |usage| usage.tokens() > 0));
 
+        // A pool that has turned the job away has billed no turn of it.
+        if let Some(transcript) = transcript.filter(|_| is_billed || !matches!(answer, Answer::Stopped(_))) {
+            run.keep(transcript, is_needed, shared);
+        }
         let answer = verdict::judge(&task, answer, run, &models);
         if is_billed || !matches!(&answer, Answer::Stopped(stop) if stop.cause.is_the_pools()) {
             shared.count(Count::Job(pool.clone(), started_at.duration_until(shared.now).unsigned_abs()));
@@ -81,8 +86,8 @@ impl Review {
         }
         self.reads.outdate();
         self.update(shared);
-        // An interrupted evaluator is replaced at once if there is money, and otherwise once its attempt has ended.
-        if let Some(job) = stopped.filter(|job| cause == Cause::Interrupted && job.is_evaluator())
+        // An evaluator that has used no attempt is replaced at once if there is money, and otherwise once its attempt has ended.
+        if let Some(job) = stopped.filter(|job| cause.lets_resume() && job.failure().is_none() && job.is_evaluator())
             && let Ok(&[allowance]) = self.allowances(&[job.allowance.usd], true, shared).as_deref()
         {
             let pool = self.history.terms.pool.clone();

@@ -32,6 +32,7 @@ impl Review {
             Move::Defer { .. } => self.rule(&made, Decision::Defer, actor),
             Move::Distinct { findings, .. } => findings.iter().for_each(|id| self.distinguish(*id)),
             Move::Retry { .. } => self.retry(),
+            Move::Stop { .. } => self.is_stopped = true,
             Move::Approve { .. } => self.approve(),
             Move::Override { .. } => self.override_gate(now),
             Move::Escaped { reason } => self.passes.escaped.extend(self.passes.last.as_ref().map(|pass| Escape {
@@ -79,6 +80,7 @@ impl Review {
             (MoveKind::Escaped, _) => refuse_if(self.passes.last.is_none(), Refusal::NeverPassed),
             _ if self.is_closed => Err(Refusal::Closed),
             (MoveKind::Retry, _) => refuse_if(!self.escalations.take_retry(), Refusal::NothingToRetry),
+            (MoveKind::Stop, _) => refuse_if(!self.can_be_stopped(), Refusal::NothingToStop),
             (MoveKind::Approve, _) if self.readiness.lacks_approval(&self.position) => Ok(()),
             (MoveKind::Approve, Some(Standing::AwaitingApproval(RefusedApply { by_operator, .. }))) => {
                 refuse_if(*by_operator, Refusal::ApplyForbidden)
@@ -187,7 +189,7 @@ impl Review {
         for finding in self.history.findings.heads_mut() {
             (finding.is_shown, finding.is_checked, finding.is_waived) = (true, true, true);
         }
-        (self.recurrence_check, self.funding.wait) = (None, None);
+        (self.recurrence_check, self.funding.wait, self.is_stopped) = (None, None, false);
         self.escalations.end_by_override();
         self.pass(Pass::Override);
     }
@@ -209,6 +211,7 @@ impl Review {
     fn obey_one(&mut self, command: CommentCommand, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
         refuse_if(actor.role == Role::Viewer, Refusal::Viewer)?;
         let CommentCommand::Move(made) = command else {
+            self.is_stopped = false;
             self.mark_for_plan();
             self.reads.outdate();
             return Ok(());

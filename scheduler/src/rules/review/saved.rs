@@ -19,6 +19,7 @@ pub struct Saved {
     pub heir: Option<ReviewId>,
     pub position: Position,
     pub is_closed: bool,
+    pub is_stopped: bool,
     pub standing: Option<Standing>,
     pub escalations: Escalations,
     pub planning: Planning,
@@ -33,7 +34,7 @@ pub struct Saved {
 /// Copies the fields that `Saved` and `Review` share into one of them.
 macro_rules! copied {
     ($into:ident { $($own:tt)* } from $from:ident) => {
-        copied!($into { $($own)* } from $from: id subject opened_at inherits heir position is_closed standing
+        copied!($into { $($own)* } from $from: id subject opened_at inherits heir position is_closed is_stopped standing
             escalations planning readiness passes length funding recurrence_check conversation)
     };
     ($into:ident { $($own:tt)* } from $from:ident: $($field:ident)*) => {
@@ -53,7 +54,7 @@ impl Review {
 
     pub(in crate::rules) fn new(id: ReviewId, subject: Subject, position: Position, now: Timestamp) -> Self {
         let (inherits, heir, is_closed, standing, escalations, planning, readiness) = Default::default();
-        let (passes, length, funding, recurrence_check, conversation) = Default::default();
+        let (is_stopped, passes, length, funding, recurrence_check, conversation) = Default::default();
         let saved = Saved {
             id,
             subject,
@@ -62,6 +63,7 @@ impl Review {
             heir,
             position,
             is_closed,
+            is_stopped,
             standing,
             escalations,
             planning,

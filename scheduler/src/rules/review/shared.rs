@@ -1,10 +1,11 @@
 //! What all reviews share, and what they ask to have done outside the rules.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use brake1_common::{
     answer::Cause,
-    ids::{JobId, PoolName, ReviewId},
+    ids::{ClaimId, JobId, PoolName, ReviewId},
+    transcript::Transcript,
     wire::{Claim, Reply, ToWorker},
 };
 use jiff::Timestamp;
@@ -30,6 +31,8 @@ pub struct Shared {
     pub now: Timestamp,
     /// A passive gate has no worker. It reads the forge only when asked, and starts no round.
     pub is_passive: bool,
+    /// The command that asked for the review has ended, so the work in hand is finished and no round opens.
+    pub is_unattended: bool,
     pub changed: BTreeSet<ReviewId>,
     pub actions: Vec<Action>,
 }
@@ -39,6 +42,7 @@ pub enum Action {
     Read(Box<Read>),
     Publish { pool: PoolName, job: JobId },
     Reply(ToWorker),
+    KeepTranscript(ClaimId, Arc<Transcript>),
     Tell(Box<Notice>),
     Count(Count),
 }
@@ -59,6 +63,8 @@ pub enum Count {
     Stop(JobId, PoolName, Cause),
     TurnedAway(PoolName, Cause),
     Escalation(EscalationCause),
+    CarriedPass,
+    ResumedTurns(usize),
     Job(PoolName, Duration),
     Round { review: ReviewId, number: u32, outcome: Outcome, took: Duration },
 }

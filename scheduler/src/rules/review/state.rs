@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator as _;
 
 use super::{
-    CiWait, Escalation, EscalationCause, FundingWait, Job, JobState, KeptFinding, Pass, Review, Round, Shared,
+    CiWait, Escalation, EscalationCause, FundingWait, Job, JobState, KeptFinding, Outcome, Pass, Review, Round, Shared,
     Standing, Unready, attempts::Step,
 };
 use crate::rules::{
@@ -56,6 +56,7 @@ pub enum PauseCause<'a> {
     Repository(&'a Problem),
     Budget { balance: &'a Balance, need: Money, is_spent: bool },
     Pool(&'a PoolName, &'a Stop),
+    Stopped,
 }
 
 pub struct Activity<'a> {
@@ -92,8 +93,10 @@ impl Phase {
         Self::iter().filter(|phase| *phase != Self::Closed)
     }
 
-    pub fn goes_on_by_itself(self, resume_at: Option<Timestamp>) -> bool {
-        matches!(self, Self::Evaluating | Self::Paused) || (self == Self::WaitingCi && resume_at.is_some())
+    pub fn goes_on_by_itself(self, resume_at: Option<Timestamp>, is_stopped: bool) -> bool {
+        self == Self::Evaluating
+            || (self == Self::Paused && !is_stopped)
+            || (self == Self::WaitingCi && resume_at.is_some())
     }
 
     pub fn lets_merge(self) -> bool {
@@ -106,6 +109,14 @@ impl Phase {
 }
 
 impl State<'_> {
+    pub fn is_stopped(&self) -> bool {
+        matches!(self, Self::Paused(Pause { cause: PauseCause::Stopped, .. }))
+    }
+
+    pub fn goes_on_by_itself(&self) -> bool {
+        Phase::from(self).goes_on_by_itself(self.resume_at(), self.is_stopped())
+    }
+
     pub fn resume_at(&self) -> Option<Timestamp> {
         match self {
             Self::WaitingCi(wait) => wait.ends_at(),
@@ -131,6 +142,7 @@ impl Review {
             (Some(Standing::Skipped(skip)), _) if !self.reads.is_unreadable() && !is_in_question => {
                 State::Skipped(*skip)
             }
+            _ if self.is_stopped => State::Paused(Pause { cause: PauseCause::Stopped, resume_at: None }),
             _ if let Some(problem) = problem => {
                 let resume_at = self.reads.retry_at(&shared.settings);
                 State::Paused(Pause { cause: PauseCause::Repository(problem), resume_at })
@@ -141,15 +153,19 @@ impl Review {
             }
             (Some(Standing::Unready(Unready::Unapproved)), _) => State::WaitingApproval(Approval::Head),
             (Some(Standing::Unready(Unready::Ci(wait))), _) => State::WaitingCi(wait),
+            _ if self.is_draft() && self.has_work() => State::WaitingCi(&CiWait::Draft),
             _ => self.budget_pause(shared).map_or_else(|| self.activity(shared, now), State::Paused),
         }
     }
 
-    fn owed_by_author(&self) -> Option<Owed> {
+    fn has_work(&self) -> bool {
+        self.open_round().is_some() || self.recurrence_check.is_some()
+    }
+
+    pub(super) fn owed_by_author(&self) -> Option<Owed> {
         let if_any = |findings: Vec<_>| Some(findings).filter(|findings| !findings.is_empty());
         let rulings = if_any(self.history.findings.ids(KeptFinding::needs_ruling)).map(Owed::Rulings);
-        let has_work = self.open_round().is_some() || self.recurrence_check.is_some();
-        rulings.or_else(|| if_any(self.unfixed()).map(Owed::Fix)).filter(|_| !has_work)
+        rulings.or_else(|| if_any(self.unfixed()).map(Owed::Fix)).filter(|_| !self.has_work())
     }
 
     fn budget_pause<'a>(&self, Shared { budgets, .. }: &'a Shared) -> Option<Pause<'a>> {
@@ -197,6 +213,17 @@ impl Review {
             .ids(|own| own.needs_ruling() || (own.is_shown && !own.is_checked) || ruled.contains(&own.id))
     }
 
+    /// The round has ended, and all that its verdicts have raised is shown. A transcript would give away the rest.
+    pub fn shows_findings_of(&self, round: &Round) -> bool {
+        let is_hidden = |job: &Job| {
+            let has_raised = job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty()));
+            has_raised && !job.is_collected && !round.is_complete()
+        };
+        round.outcome != Outcome::Open
+            && !self.history.jobs.evaluators(round.number).any(is_hidden)
+            && self.history.findings.iter().all(|own| own.round != round.number || own.is_shown || own.is_checked)
+    }
+
     /// The skip that was decided for this baseline, even if something else now comes first in `state`.
     pub fn standing_skip(&self) -> Option<Skip> {
         if let Some(Standing::Skipped(skip)) = self.standing { Some(skip) } else { None }
@@ -222,8 +249,7 @@ impl Review {
     /// The review will have moved on in a moment, so its state is not worth a write to the forge.
     pub fn is_in_transit(&self, shared: &Shared, now: Timestamp) -> bool {
         let is_quiet_soon = matches!(self.standing, Some(Standing::Unready(Unready::Ci(CiWait::CiNotYetQuiet { .. }))));
-        (is_quiet_soon || self.plan_due(&shared.settings).is_some_and(|due| due <= now))
-            && self.reads.problem().is_none()
+        (is_quiet_soon || self.plan_due(shared).is_some_and(|due| due <= now)) && self.reads.problem().is_none()
     }
 
     /// The forge could not be read just now, which is no reason yet to change what was posted there.

@@ -4,12 +4,9 @@ use brake1_common::{ids::JobId, usage::Money, wire::Reply};
 use jiff::Timestamp;
 
 use super::{Action, Count, FundingWait, Job, JobState, Notice, Outcome, Review, Shared, attempts::Step};
-use crate::{
-    config::Settings,
-    rules::{
-        money::Waiter,
-        pools::{LiveJob, Stage, Start, WaitingJob},
-    },
+use crate::rules::{
+    money::Waiter,
+    pools::{LiveJob, Stage, Start, WaitingJob},
 };
 
 impl Review {
@@ -40,6 +37,7 @@ impl Review {
     }
 
     pub(in crate::rules) fn update(&mut self, shared: &mut Shared) {
+        self.cancel_if_halted(shared.now);
         self.drop_jobs_that_need_not_wait(shared);
         let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, shared.now);
         self.funding.wait.take_if(|wait| *wait == FundingWait::Reports && reports_due_by.is_none());
@@ -120,7 +118,7 @@ impl Review {
     fn list_jobs(&mut self, shared: &mut Shared) {
         let live = self.history.jobs.live(&self.id);
         let listed = |(id, job): (JobId, &Job)| {
-            Some(LiveJob { stage: self.stage(&id, job, &shared.settings)?, pool: job.pool.clone(), id })
+            Some(LiveJob { stage: self.stage(&id, job, shared)?, pool: job.pool.clone(), id })
         };
         let current = live.filter_map(listed).collect();
         for gone in shared.pools.relist(&mut self.listed_jobs, current, shared.now) {
@@ -131,7 +129,7 @@ impl Review {
     }
 
     /// A job that could not be granted now is not listed, since it would only take up a worker's place.
-    fn stage(&self, id: &JobId, job: &Job, settings: &Settings) -> Option<Stage> {
+    fn stage(&self, id: &JobId, job: &Job, Shared { settings, now, .. }: &Shared) -> Option<Stage> {
         let (jobs, start) = (&self.history.jobs, self.history.jobs.start_of(job, settings));
         let attempts = match &self.recurrence_check {
             Some(check) if !job.is_evaluator() => &check.attempts,
@@ -140,6 +138,7 @@ impl Review {
         match &job.state {
             JobState::Running(run) => Some(Stage::Running { since: run.started_at }),
             _ if start == Some(Start::NotYet) || (job.is_evaluator() && self.reads.is_blocked()) => None,
+            _ if jobs.awaits_turns(id, settings.lease, *now) => None,
             JobState::Waiting { since } => Some(Stage::Waiting(WaitingJob {
                 starts_afresh: !jobs.iter().any(|own| own.round == job.round && own.verdict().is_some()),
                 since: *since,

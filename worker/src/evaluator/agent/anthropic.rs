@@ -1,12 +1,11 @@
 //! Anthropic's Messages API.
 
-use brake1_common::{pool::LongCache, usage::BYTES_PER_TOKEN, wire::Task};
+use brake1_common::{pool::LongCache, tools, usage::BYTES_PER_TOKEN, wire::Task};
 use serde_json::{Value, json};
 
 use super::{
     meter::ANSWER_TOKENS,
-    provider::{Content, Conversation, End, Provider, Response, ToolCall, Turn, append, text_at, tool_input},
-    tools,
+    provider::{Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, text_at, tool_input},
 };
 use crate::evaluator::{answer, counts};
 
@@ -22,7 +21,11 @@ pub struct Anthropic {
 }
 
 impl Provider for Anthropic {
-    fn request(&self, conversation @ Conversation { grant, turns, .. }: &Conversation<'_>) -> Value {
+    fn protocol(&self) -> &'static str {
+        "messages"
+    }
+
+    fn request(&self, conversation @ Conversation { grant, exchanges, .. }: &Conversation<'_>) -> Value {
         // Some servers refuse a request whose prompt and `max_tokens` together pass their window.
         let free = grant.window.0.saturating_sub(conversation.bytes() as u64 / BYTES_PER_TOKEN);
         let max_tokens = free.clamp(ANSWER_TOKENS, MAX_TOKENS);
@@ -44,7 +47,7 @@ impl Provider for Anthropic {
             }
         };
         let mut messages = vec![json!({ "role": "user", "content": opening })];
-        messages.extend(turns.iter().flat_map(exchange));
+        messages.extend(exchanges.iter().flat_map(exchange));
         // A recurrence check is one request that no other repeats, so a cache write would only add to its price.
         if let Task::Evaluate { .. } = grant.task {
             // The provider looks only twenty blocks back from a mark, so the last request's mark stays as well.
@@ -121,9 +124,9 @@ fn cached_up_to(stable_bytes: usize, whole: &str, lifetime: &str) -> Vec<Value> 
     blocks.into_iter().filter(|(text, _)| !text.trim().is_empty()).map(|(_, block)| block).collect()
 }
 
-fn exchange(Turn { message, results, note }: &Turn) -> [Value; 2] {
-    let results = results.iter().map(|result| {
-        json!({ "type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error })
+fn exchange(Exchange { message, results, note }: &Exchange) -> [Value; 2] {
+    let results = results.iter().map(|(id, result)| {
+        json!({ "type": "tool_result", "tool_use_id": id, "content": result.text, "is_error": result.is_error })
     });
     let reply: Vec<_> = results.chain(note.as_deref().map(text)).collect();
     [json!({ "role": "assistant", "content": message }), json!({ "role": "user", "content": reply })]

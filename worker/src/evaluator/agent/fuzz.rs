@@ -18,7 +18,7 @@ use super::{
     openai::OpenAi,
     provider::{Provider, Response},
 };
-use crate::{evaluator::claude_events::Transcript, process::Exit};
+use crate::{evaluator::claude_events::Events, process::Exit};
 
 const PIECES: [&str; 12] =
     ["```", "```json\n", "\n", "{", "}", "[", "\"", "\\", "Here it is: ", "é", r#"{"axes": "#, "null"];
@@ -104,10 +104,10 @@ proptest::proptest! {
 
     #[test]
     fn fuzzed_claude_code_output_answers_only_without_an_error(events in mutations_of(claude_code_output())) {
-        let mut transcript = Transcript::default();
-        events.as_array().into_iter().flatten().for_each(|event| transcript.read(event.to_string().as_bytes()));
+        let mut read = Events::default();
+        events.as_array().into_iter().flatten().for_each(|event| read.read(event.to_string().as_bytes()));
         let exit = Exit { status: std::process::ExitStatus::from_raw(0), stderr: String::new(), ended_for: None };
-        let has_answered = findings_in(&transcript.outcome(&task(), exit).answer).is_some();
+        let has_answered = findings_in(&read.outcome(&task(), Default::default(), exit).answer).is_some();
         assert!(!has_answered || events.to_string().contains(r#""is_error":false"#));
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use brake1_common::{
     answer::{Answer, Cause, Stop},
     models,
+    transcript::Turn,
     usage::{BYTES_PER_TOKEN, Money, Usage},
     window::Window,
     wire::Grant,
@@ -33,7 +34,8 @@ pub struct Meter<'a> {
     guessed: Usage,
     /// The last response's usage, counted or guessed, predicts the cost of the next turn.
     last: Usage,
-    is_asking: bool,
+    /// The size of the request that is under way.
+    request_bytes: Option<usize>,
     has_begun: bool,
     models: BTreeSet<String>,
 }
@@ -41,11 +43,17 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(grant: &'a Grant, controls: &'a Controls) -> Self {
         let (ended, streaming, guessed, last, models) = Default::default();
-        Self { grant, controls, ended, streaming, guessed, last, is_asking: false, has_begun: false, models }
+        Self { grant, controls, ended, streaming, guessed, last, request_bytes: None, has_begun: false, models }
     }
 
-    pub fn begin_request(&mut self) {
-        self.is_asking = true;
+    /// What earlier runs have cost is not counted here, since the grant's allowance is what they have left.
+    pub fn resume(&mut self, turns: &[Turn]) {
+        self.last = turns.last().and_then(|turn| turn.usage).unwrap_or_default();
+        self.models.extend(turns.iter().filter_map(|turn| turn.model.clone()));
+    }
+
+    pub fn begin_request(&mut self, bytes: usize) {
+        self.request_bytes = Some(bytes);
     }
 
     /// The meter observes every event, so that a job that is stopped in mid-stream is still counted.
@@ -61,19 +69,39 @@ impl<'a> Meter<'a> {
         self.models.extend(response.model.clone());
     }
 
-    pub fn end_request(&mut self, response: &Response, request_bytes: usize) {
-        self.is_asking = false;
+    pub fn end_request(&mut self, response: &Response) {
+        let Some(request_bytes) = self.request_bytes.take() else { return };
         self.ended = self.ended + std::mem::take(&mut self.streaming);
         let written = || tokens(response.message.to_string().len());
         let guess = match response.usage {
             Some(_) if response.is_whole => Usage::default(),
-            // The count of what was written comes at the end, which a broken stream never reaches.
+            // The count of what was written comes at the end, which a broken or cancelled stream never reaches.
             Some(usage) => Usage { output: written().saturating_sub(usage.output), ..Usage::default() },
             None if response.message.is_null() => return,
             None => Usage { input: tokens(request_bytes), output: written(), ..Usage::default() },
         };
-        (self.last, self.guessed) = (response.usage.unwrap_or_default() + guess, self.guessed + guess);
+        self.last = response.usage.unwrap_or_default() + guess;
+        self.guess(guess);
+    }
+
+    /// Ends the request that was under way when the job was stopped, if there was one.
+    pub fn abandon_request(&mut self, response: &Response) {
+        if let Some(bytes) = self.request_bytes.take_if(|_| response.message.is_null()) {
+            // The provider may have read the prompt, though nothing came back.
+            self.guess(Usage { cache_write: tokens(bytes), ..Usage::default() });
+        }
+        self.end_request(response);
+    }
+
+    fn guess(&mut self, more: Usage) {
+        self.guessed = self.guessed + more;
         self.controls.note_uncounted(self.grant.price.of(&self.guessed));
+    }
+
+    /// The turn of the response that has just ended.
+    pub fn turn(&self, Response { message, model, usage, .. }: Response) -> Turn {
+        let cost = self.grant.price.of(&usage.unwrap_or_default());
+        Turn { message, model, usage, cost, free_bytes: self.free_bytes(), ..Turn::default() }
     }
 
     /// Until a response has begun, the job has nothing to lose by waiting in the queue.
@@ -98,7 +126,7 @@ impl<'a> Meter<'a> {
     }
 
     /// How many more bytes the model's window takes, with room kept for its answer.
-    pub fn free_bytes(&self) -> usize {
+    fn free_bytes(&self) -> usize {
         let free = self.grant.window.0.saturating_sub(self.last.tokens().saturating_add(ANSWER_TOKENS));
         usize::try_from(free.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
     }
@@ -120,9 +148,9 @@ impl<'a> Meter<'a> {
     }
 
     pub fn into_outcome(self, answer: Answer) -> Outcome {
-        let counted = self.ended + self.streaming;
-        let is_unknown = counted.tokens() == 0 && (self.has_begun || self.is_asking);
-        Outcome { answer, usage: (!is_unknown).then_some(counted), models: self.models.into_iter().collect() }
+        let is_unknown = self.ended.tokens() == 0 && self.has_begun;
+        let models = self.models.into_iter().collect();
+        Outcome { answer, usage: (!is_unknown).then_some(self.ended), models, transcript: None }
     }
 }
 

@@ -1,6 +1,7 @@
-//! brake1's own evaluator: a model, read-only tools over the pinned commit, and the loop between them.
+//! brake1's own evaluator: a model, read-only tools over the pinned commit, and the dialogue between them.
 
 mod anthropic;
+mod dialogue;
 mod endpoint;
 mod flaw;
 #[cfg(test)]
@@ -8,46 +9,29 @@ mod fuzz;
 mod limits;
 mod meter;
 mod openai;
-mod page;
 mod provider;
 mod requester;
-mod tools;
 
 use anyhow::Context as _;
 use async_trait::async_trait;
 use brake1_common::{
-    answer::{Answer, Cause, Stop},
+    answer::{Answer, Cause},
     pool::{ANTHROPIC_API_KEY, Pool, PoolKind},
     wire::Grant,
 };
 use tokio::time::sleep;
 
 use self::{
-    anthropic::Anthropic,
-    endpoint::Endpoint,
-    flaw::{Flaw, read_answer},
-    meter::Meter,
-    openai::OpenAi,
-    provider::{Content, Conversation, End, Provider, Turn},
+    anthropic::Anthropic, dialogue::Dialogue, endpoint::Endpoint, meter::Meter, openai::OpenAi, provider::Provider,
     requester::Requester,
-    tools::Tools,
 };
-use super::{Evaluator, Examined, answer, secrets, stops};
+use super::{Evaluator, Examined, secrets, stops};
 use crate::{
     Controls, Outcome,
     workspace::{JobFiles, Needs},
 };
 
 pub const ANTHROPIC_URL: &str = "https://api.anthropic.com";
-
-/// A model that goes round in circles needs a limit besides its allowance, since a pool may be priced at zero.
-const MAX_TURNS: usize = 200;
-/// With less than this left of the window, a model cannot usefully read on.
-const BYTES_OF_A_TURN: usize = 6_000;
-
-const CONCLUDE: &str = "This review has used nearly all that it may. Call no more tools, and give your answer now. \
-    Leave out every axis that you have not carried out in full: it will be reviewed again. Do not call it \
-    clean.";
 
 pub struct Agent {
     provider: Box<dyn Provider>,
@@ -72,63 +56,6 @@ impl Agent {
         let base_url = pool.base_url.as_deref().unwrap_or_default();
         let provider = Box::new(OpenAi { effort: pool.effort.clone() });
         Ok(Self { provider, endpoint: Endpoint::new(base_url, "chat/completions", header.as_slice())? })
-    }
-
-    async fn converse(
-        &self,
-        conversation: &mut Conversation<'_>,
-        files: &JobFiles,
-        requester: &mut Requester<'_>,
-    ) -> Result<Answer, Stop> {
-        let grant = conversation.grant;
-        let mut tools = Tools::new(&grant.baseline, files);
-        let (mut is_concluding, mut has_mended, mut findings_before_mending) = (false, false, 0);
-        loop {
-            let (mut message, end) = requester.ask(conversation).await?;
-            let Content { text, calls } = match end {
-                End::Stopped(stop) => return Err(stop),
-                End::Void => Content::default(),
-                End::Finished | End::Paused => self.provider.content(&mut message),
-            };
-            let is_empty = calls.is_empty() && text.trim().is_empty();
-
-            if !calls.is_empty() || (matches!(end, End::Paused) && !is_empty) {
-                if is_concluding {
-                    return Err(unfinished("it went on when it was told to conclude"));
-                }
-                let free_bytes = requester.meter.free_bytes();
-                let results = tools.run(calls, free_bytes).await?;
-                let new_bytes = results.iter().map(|result| result.text.len()).sum();
-                is_concluding = requester.meter.is_near_the_end(new_bytes)
-                    || new_bytes + BYTES_OF_A_TURN > free_bytes
-                    || conversation.turns.len() >= MAX_TURNS;
-                let note = if is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
-                conversation.turns.push(Turn { message, results, note: note.map(str::to_owned) });
-                continue;
-            }
-
-            let flaw = match read_answer(&grant.task, &text) {
-                Ok(answer) if answer.findings() < findings_before_mending => {
-                    return Err(Stop::new(Cause::InvalidAnswer, "its mended answer has lost a finding"));
-                }
-                Ok(answer) => return Ok(answer),
-                Err(flaw) => flaw,
-            };
-            // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
-            let resembles_an_answer = text.contains("\"axes\"") || text.contains("\"recurrences\"");
-            match flaw {
-                // Asking again would press the model to call clean what it has not read.
-                Flaw::LeftOut(axes) if is_concluding => return Err(unfinished(&format!("it did not finish {axes}"))),
-                _ if is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
-                _ if has_mended => return Err(flaw.into_stop()),
-                _ => (has_mended, findings_before_mending) = (true, answer::findings_spelled_in(&text)),
-            }
-            // An empty message cannot be sent back, so the same request is made again.
-            if !is_empty {
-                conversation.only_the_shape_is_left = resembles_an_answer && matches!(flaw, Flaw::Shape(_));
-                conversation.turns.push(Turn { message, results: Vec::new(), note: Some(flaw.request_to_mend()) });
-            }
-        }
     }
 }
 
@@ -157,23 +84,16 @@ impl Evaluator for Agent {
 
     async fn run(&self, grant: &Grant, files: &JobFiles, controls: &Controls) -> Outcome {
         let mut requester = Requester::new(self, controls, Meter::new(grant, controls));
-        let mut conversation = Conversation { grant, turns: Vec::new(), only_the_shape_is_left: false };
+        let mut dialogue = Dialogue::new(&*self.provider, grant, files.repository());
         let answer = tokio::select! {
             biased;
             () = controls.cancel.cancelled() => Err(stops::cancelled()),
-            answer = self.converse(&mut conversation, files, &mut requester) => answer,
+            answer = dialogue.hold(&mut requester) => answer,
             () = sleep(grant.timeout) => Err(stops::timed_out(grant.timeout)),
         };
-        requester
-            .meter
-            .into_outcome(answer.unwrap_or_else(Answer::Stopped))
-            .with_next_window(grant, conversation.bytes())
+        let (sent_bytes, may_resume) = (dialogue.bytes(), answer.as_ref().is_err_and(|stop| stop.cause.lets_resume()));
+        let outcome = requester.into_outcome(answer.unwrap_or_else(Answer::Stopped));
+        Outcome { transcript: Some(dialogue.into_transcript(may_resume)), ..outcome }
+            .with_next_window(grant, sent_bytes)
     }
-}
-
-fn unfinished(how: &str) -> Stop {
-    Stop::new(
-        Cause::Budget,
-        format!("near the pool's `max_job_usd` or the model's window, or after {MAX_TURNS} turns, {how}"),
-    )
 }

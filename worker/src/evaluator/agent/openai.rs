@@ -1,13 +1,13 @@
 //! The Chat Completions protocol, kept to what gateways and local servers also understand.
 
-use brake1_common::wire::Task;
+use brake1_common::{
+    tools::{self, ToolResult},
+    wire::Task,
+};
 use serde_json::{Value, json};
 
-use super::{
-    provider::{
-        Content, Conversation, End, Provider, Response, ToolCall, ToolResult, Turn, append, text_at, tool_input,
-    },
-    tools,
+use super::provider::{
+    Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, text_at, tool_input,
 };
 use crate::evaluator::{answer, counts};
 
@@ -16,7 +16,11 @@ pub struct OpenAi {
 }
 
 impl Provider for OpenAi {
-    fn request(&self, Conversation { grant, turns, only_the_shape_is_left }: &Conversation<'_>) -> Value {
+    fn protocol(&self) -> &'static str {
+        "chat completions"
+    }
+
+    fn request(&self, Conversation { grant, exchanges, only_the_shape_is_left }: &Conversation<'_>) -> Value {
         let mut request = json!({ "model": grant.model, "stream": true, "stream_options": { "include_usage": true } });
         if let Some(effort) = &self.effort {
             request["reasoning_effort"] = json!(effort);
@@ -41,7 +45,7 @@ impl Provider for OpenAi {
                 request["tool_choice"] = json!("none");
             }
         }
-        messages.extend(turns.iter().flat_map(exchange));
+        messages.extend(exchanges.iter().flat_map(exchange));
         request["messages"] = messages.into();
         request
     }
@@ -99,8 +103,9 @@ fn said(role: &str, text: &str) -> Value {
 }
 
 /// Some servers refuse a user's message straight after a tool's, so a note goes at the end of the last result.
-fn exchange(Turn { message, results, note }: &Turn) -> Vec<Value> {
-    let result = |result: &ToolResult| json!({ "role": "tool", "tool_call_id": result.id, "content": result.text });
+fn exchange(Exchange { message, results, note }: &Exchange) -> Vec<Value> {
+    let result =
+        |(id, result): &(String, ToolResult)| json!({ "role": "tool", "tool_call_id": id, "content": result.text });
     let mut replies: Vec<_> = results.iter().map(result).collect();
     match (note, replies.last_mut()) {
         (Some(note), Some(last)) => append(&mut last["content"], &format!("\n\n[{note}]").into()),

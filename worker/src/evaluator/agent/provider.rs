@@ -2,12 +2,16 @@
 
 use brake1_common::{
     answer::{Cause, Stop},
+    tools::ToolResult,
     usage::Usage,
     wire::Grant,
 };
 use serde_json::Value;
 
 pub trait Provider: Send + Sync {
+    /// The messages of one protocol cannot be sent in another.
+    fn protocol(&self) -> &'static str;
+
     /// A request names nothing of its slot, so that all slots of a round start with the same bytes.
     fn request(&self, conversation: &Conversation<'_>) -> Value;
 
@@ -21,7 +25,7 @@ pub trait Provider: Send + Sync {
 /// A conversation only ever grows: an edit to an earlier turn would lose the cache, and some models refuse it.
 pub struct Conversation<'a> {
     pub grant: &'a Grant,
-    pub turns: Vec<Turn>,
+    pub exchanges: Vec<Exchange>,
     /// The model has done its work, and only has to put its answer in the right shape.
     pub only_the_shape_is_left: bool,
 }
@@ -29,16 +33,17 @@ pub struct Conversation<'a> {
 impl Conversation<'_> {
     /// The size of the text that the model must have before it. Providers may drop its own thoughts, so they are left out.
     pub fn bytes(&self) -> usize {
-        let results = self.turns.iter().flat_map(|turn| &turn.results);
-        self.grant.task.bytes() + results.map(|result| result.text.len()).sum::<usize>()
+        let results = self.exchanges.iter().flat_map(|exchange| &exchange.results);
+        self.grant.task.bytes() + results.map(|(_, result)| result.text.len()).sum::<usize>()
     }
 }
 
-/// A turn is one message of the model, with brake1's reply to it.
-pub struct Turn {
+/// One message of the model, with brake1's reply to it.
+pub struct Exchange {
     /// The message stays in the provider's own form, since it is sent back.
     pub message: Value,
-    pub results: Vec<ToolResult>,
+    /// Each result comes with the id of its call.
+    pub results: Vec<(String, ToolResult)>,
     pub note: Option<String>,
 }
 
@@ -52,12 +57,6 @@ pub struct ToolCall {
     pub id: String,
     pub name: String,
     pub input: Value,
-}
-
-pub struct ToolResult {
-    pub id: String,
-    pub text: String,
-    pub is_error: bool,
 }
 
 #[derive(Default)]

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use brake1_common::answer::{Cause, Stop};
+use brake1_common::{
+    answer::{Answer, Cause, Stop},
+    transcript::Turn,
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
@@ -12,7 +15,7 @@ use super::{
     meter::Meter,
     provider::{Conversation, End, Response},
 };
-use crate::{Controls, evaluator::stops};
+use crate::{Controls, Outcome, evaluator::stops};
 
 /// The waits double, and all of them together end well before the conversation leaves the provider's cache.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
@@ -24,15 +27,17 @@ pub struct Requester<'a> {
     controls: &'a Controls,
     pub meter: Meter<'a>,
     not_before: Instant,
+    /// The response is kept here as it arrives, so that one which is cancelled halfway can still be counted.
+    response: Response,
 }
 
 impl<'a> Requester<'a> {
     pub fn new(agent: &'a Agent, controls: &'a Controls, meter: Meter<'a>) -> Self {
-        Self { agent, controls, meter, not_before: Instant::now() }
+        Self { agent, controls, meter, not_before: Instant::now(), response: Response::default() }
     }
 
     /// A request is repeated until its response is whole, so the caller never sees half a message.
-    pub async fn ask(&mut self, conversation: &Conversation<'_>) -> Result<(Value, End), Stop> {
+    pub async fn ask(&mut self, conversation: &Conversation<'_>) -> Result<(Turn, End), Stop> {
         let body = self.agent.provider.request(conversation).to_string();
         let (mut retries, mut wait_left) = (0, LONGEST_WAIT_IN_ALL);
         loop {
@@ -59,28 +64,33 @@ impl<'a> Requester<'a> {
         }
     }
 
-    async fn ask_once(&mut self, body: &str, prompt_bytes: usize) -> Result<(Value, End), Failure> {
-        let mut response = Response::default();
-        self.meter.begin_request();
-        let streamed = self.stream(body, &mut response).await;
-        self.meter.end_request(&response, body.len());
+    pub fn into_outcome(mut self, answer: Answer) -> Outcome {
+        self.meter.abandon_request(&self.response);
+        self.meter.into_outcome(answer)
+    }
+
+    async fn ask_once(&mut self, body: &str, prompt_bytes: usize) -> Result<(Turn, End), Failure> {
+        self.meter.begin_request(body.len());
+        let streamed = self.stream(body).await;
+        let mut response = std::mem::take(&mut self.response);
+        self.meter.end_request(&response);
         self.meter.check_uncut(&response, prompt_bytes)?;
-        match response.end {
+        match response.end.take() {
             // A stream that breaks after the message loses only the count of tokens, which is no reason to pay again.
-            Some(end) if response.is_whole => Ok((response.message, end)),
+            Some(end) if response.is_whole => Ok((self.meter.turn(response), end)),
             _ => Err(streamed.err().unwrap_or_else(|| Failure::broken_stream("it ended before the response did"))),
         }
     }
 
-    async fn stream(&mut self, body: &str, response: &mut Response) -> Result<(), Failure> {
+    async fn stream(&mut self, body: &str) -> Result<(), Failure> {
         let events = self.agent.endpoint.post(body.to_owned()).await?;
         if let Some(wait) = events.ease_off() {
             self.controls.ease_off(wait);
             self.not_before = Instant::now() + wait;
         }
         let on_event = |event: &Value| {
-            self.agent.provider.read(event, response);
-            self.meter.observe(response);
+            self.agent.provider.read(event, &mut self.response);
+            self.meter.observe(&self.response);
         };
         events.read(on_event).await
     }

@@ -122,8 +122,7 @@ fn pass_summary(status: &Status) -> Vec<String> {
     for (label, decision) in [("Left standing", Decision::Reject), ("Deferred", Decision::Defer)] {
         lines.extend(findings.iter().filter(|own| own.decision() == Some(decision)).map(|own| listed(label, own)));
     }
-    let is_on_head = |finding: &Finding| status.round_of(finding).head == status.head;
-    lines.extend(findings.iter().filter(|own| own.passed_as_minor && is_on_head(own)).map(|own| listed("Minor", own)));
+    lines.extend(status.passed_as_minor().map(|own| listed("Minor", own)));
     let notes = status.notes(|paths| shorten(&paths.join(", "), 2_000));
     lines.extend(notes.iter().map(|(label, text)| format!("{}: {}", capitalised(label), prose(&shorten(text, 4_000)))));
     lines

@@ -2,8 +2,12 @@
 
 use std::fmt::Write as _;
 
-use brake1_common::text::{count, visible};
 use serde::Deserialize;
+
+use crate::{
+    ids::Digest,
+    text::{count, visible},
+};
 
 const MAX_PAGE_BYTES: usize = 64 << 10;
 const MAX_LIST_BYTES: usize = 16 << 10;
@@ -60,6 +64,11 @@ impl List {
 
     pub fn push(&mut self, line: &str) {
         writeln!(self.0, "{}", visible(line)).ok();
+    }
+
+    /// An empty list has none.
+    pub fn digest(&self) -> Option<Digest> {
+        (!self.0.is_empty()).then(|| Digest::of([&self.0]))
     }
 
     pub fn finish(self) -> String {

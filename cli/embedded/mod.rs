@@ -1,48 +1,50 @@
-//! Reviews with no server: the same scheduler and worker, in this process and on SQLite.
+//! Reviews with no server: the same scheduler and worker, on this machine and on SQLite.
+
+mod attach;
+mod background;
+mod channel;
+mod state_dirs;
 
 use std::{
     cell::OnceCell,
+    ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use async_trait::async_trait;
 use brake1_common::{
-    answer::Cause,
     git::{Git, Mirrors},
     ids::{Digest, PoolName, ReviewId, Sha},
-    link::{self, SchedulerLink},
+    link::SchedulerLink,
 };
 use brake1_scheduler::{
-    config::{Config, GithubConfig, Role},
-    forge::{
-        git::LocalRepo,
-        github::{GitHub, Publisher},
-    },
-    planner::{DryRun, Forge, Forges, Named, Planner, PolicyFile, PolicyInForce, Wanted},
+    config::{Config, ConfigFile, GithubConfig, Role},
+    forge::{git::LocalRepo, github::GitHub},
+    planner::{DryRun, Forge, Forges, Found, Named, Planner, PolicyFile, PolicyInForce, PullName, Wanted},
     report::{Query, Report},
     rules::{
         PoolOrder,
         reads::{Skip, Subject},
-        review::{Actor, Move, Refusal},
+        review::{Actor, Move, MoveKind, Refusal},
     },
     store::{SqliteStore, Store, StoredReview},
-    view::{Overview, Phase, Status, words::short_name},
+    view::{Overview, Status, Transcripts, WantedJobs, words::short_name},
     writer::{Error, Handle, Listing, Scope, Writer},
 };
-use brake1_worker::{Runner, Shutdown, Source, Workspace};
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use self::{background::Order, channel::Background, state_dirs::StateDirs};
+pub use self::{background::run_in_background, channel::detach_if_asked};
 use crate::{
     args::{Global, Which},
     commands::Reviews,
     dirs::{self, LockedDir},
     follow::follow,
     show,
-    signals::Signals,
-    state_dirs::StateDirs,
 };
 
 /// Reading local refs is cheap, and the sooner a new commit is seen the less is spent on the old one.
@@ -53,7 +55,18 @@ const NO_OTHER_REPOSITORY: &str = "--repo needs --server; to use a repository on
 const LOCK_TRIES: u32 = 40;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 
+/// All that a command has read from its flags and their files. Its background process is given the same.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    config: ConfigFile,
+    trial_policy: Option<PolicyFile>,
+    dir: OsString,
+    pull: Option<PullName>,
+    posts: bool,
+}
+
 pub struct Embedded {
+    setup: Setup,
     config: Config,
     origin: Origin,
     dirs: StateDirs,
@@ -92,13 +105,25 @@ impl Embedded {
         trial_policy: Option<&Path>,
         posts: bool,
     ) -> anyhow::Result<Self> {
-        let mut config = dirs::load_config(global)?;
+        let read = |path: &Path| {
+            let name = path.display().to_string();
+            let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {name}"))?;
+            anyhow::Ok(PolicyFile { name, bytes })
+        };
+        let (config, trial_policy) =
+            (ConfigFile::read(dirs::config_file(global).as_deref())?, trial_policy.map(read).transpose()?);
+        let dir = global.dir.clone().map_or_else(|| ".".into(), Into::into);
+        Self::set_up(Setup { config, trial_policy, dir, pull: which.pull().cloned(), posts }).await
+    }
+
+    async fn set_up(setup: Setup) -> anyhow::Result<Self> {
+        let mut config = setup.config.parse()?;
         config.settings.watch_interval = config.settings.watch_interval.min(WATCH_INTERVAL);
         config.settings.sweep = config.settings.sweep.min(PULL_REQUEST_INTERVAL);
         // Whoever asks by hand has pushed already, and wants no wait for CI that has ended.
         config.settings.ci_quiet = Duration::ZERO;
-        let (origin, forge, dirs): (_, Arc<dyn Forge>, _) = if let Some(pull) = which.pull() {
-            let github_config = GithubConfig { posts, ..config.github.clone().unwrap_or_default() };
+        let (origin, forge, dirs): (_, Arc<dyn Forge>, _) = if let Some(pull) = &setup.pull {
+            let github_config = GithubConfig { posts: setup.posts, ..config.github.clone().unwrap_or_default() };
             let host = Digest::of([&github_config.git_url]);
             let state_dir = dirs::data_dir(None)?.join("pulls").join(host.short()).join(pull.repo.to_lowercase());
             dirs::create_private(&state_dir)?;
@@ -110,20 +135,12 @@ impl Embedded {
                 StateDirs::single(state_dir),
             )
         } else {
-            let repo = Arc::new(LocalRepo::open(global.dir.as_deref().unwrap_or(Path::new("."))).await?);
+            let repo = Arc::new(LocalRepo::open(Path::new(&setup.dir)).await?);
             (Origin::Local(repo.clone()), repo.clone(), StateDirs::of(&repo)?)
         };
-        let read = |path: &Path| {
-            let name = path.display().to_string();
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {name}"))?;
-            anyhow::Ok(PolicyFile { name, bytes })
-        };
-        let planner = Planner::new(
-            config.clone(),
-            Forges { branches: forge.clone(), pulls: Some(forge) },
-            trial_policy.map(read).transpose()?,
-        )?;
-        Ok(Self { config, origin, dirs, planner: Arc::new(planner), commit: OnceCell::new() })
+        let forges = Forges { branches: forge.clone(), pulls: Some(forge) };
+        let planner = Arc::new(Planner::new(config.clone(), forges, setup.trial_policy.clone())?);
+        Ok(Self { setup, config, origin, dirs, planner, commit: OnceCell::new() })
     }
 
     /// The directory whose store has this review. A new review goes in the own one.
@@ -179,11 +196,19 @@ impl Embedded {
             }
             tokio::time::sleep(LOCK_RETRY_DELAY).await;
         }
+        Err(self.is_busy(dir))
+    }
+
+    fn is_busy(&self, dir: &Path) -> anyhow::Error {
         let is_own = dir == self.dirs.own || dir == self.dirs.cache;
         let place = if is_own { "this worktree" } else { "the worktree where this review began" };
-        bail!(
-            "another `brake1 review` is running in {place}, or for a review that began there; `brake1 list` shows \
-             which; follow it with `brake1 status --wait`, or stop it"
+        let (which, flag) = match Background::running_in(dir) {
+            Some((_, id)) => (String::new(), format!(" --review {id}")),
+            None => (", or for a review that began there".into(), String::new()),
+        };
+        anyhow!(
+            "another `brake1 review` is running in {place}{which}; follow it with `brake1 status --wait{flag}`, or end \
+             it with `brake1 stop{flag}`"
         )
     }
 
@@ -194,9 +219,16 @@ impl Embedded {
         Actor { name: name.unwrap_or_else(|| anonymous.to_owned()), role }
     }
 
+    fn stores(&self) -> anyhow::Result<Vec<Arc<dyn Store>>> {
+        self.dirs.all().map(|dir| Home::Unlocked(&dir).store()).collect()
+    }
+
+    async fn find(&self, named: &Named<'_>) -> anyhow::Result<Found> {
+        self.planner.find(named, &[self.own().store()?]).await
+    }
+
     async fn name<'a>(&self, wanted: &'a Wanted) -> anyhow::Result<Named<'a>> {
-        let stores = self.dirs.all().map(|dir| Home::Unlocked(&dir).store()).collect::<anyhow::Result<Vec<_>>>()?;
-        let named = self.planner.name(wanted, &stores).await?;
+        let named = self.planner.name(wanted, &self.stores()?).await?;
         named.commit.clone().map(|commit| self.commit.set(commit));
         Ok(named)
     }
@@ -216,88 +248,10 @@ impl Embedded {
         }
         Ok(status)
     }
-
-    /// Runs scheduler and worker until the review needs someone, or until a signal.
-    async fn run(&self, scope: Scope, id: &ReviewId, no_wait: bool) -> anyhow::Result<Status> {
-        let dir = self.lock(&self.home_of(id).await?).await?;
-        let _cache = if dir.path == self.dirs.cache { None } else { Some(self.lock(&self.dirs.cache).await?) };
-        let settings = &self.config.settings;
-        let store = Home::Locked(&dir).store()?;
-        // What the jobs of a command that was killed have cost counts against the budgets of this one.
-        let mut killed = store.open_reviews().await?;
-        killed.retain(|stored| stored.review.history().jobs.any_running());
-        if !killed.is_empty() {
-            self.ask(Home::Locked(&dir), async |_| Ok(killed), async |handle| handle.overview().await).await?;
-        }
-        let source = match &self.origin {
-            Origin::Local(repo) => Source::Local(repo.repository().clone()),
-            Origin::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
-        };
-        let workspace = Workspace::open(&self.dirs.cache, source).await?;
-        let runner = Runner::new(workspace, &settings.pools, &self.config.dir);
-        let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
-        let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope, None).await?;
-        let publisher = match &self.origin {
-            Origin::Pull { github, config, .. } if config.posts => Some(Publisher::new(github.clone(), handle.clone())),
-            _ => None,
-        };
-
-        let (mut signals, shutdown, stop_writer) = (Signals::listen()?, Shutdown::default(), CancellationToken::new());
-        let was_interrupted = CancellationToken::new();
-        let work = async {
-            brake1_worker::serve(worker_link, runner, settings.lease, shutdown.clone()).await;
-            // The last reports are in, so this account is complete.
-            let _stop_writer = stop_writer.clone().drop_guard();
-            // After Ctrl-C a plan may still be in the making, and only a pass is worth the wait for a fresh read.
-            let status = handle.last_status(id).await?;
-            let is_enough = was_interrupted.is_cancelled() && !status.state.lets_merge();
-            let status = if is_enough { status } else { handle.status(id).await? };
-            if let Some(publisher) = &publisher {
-                publisher.publish(id).await.context("the review is stored, but not posted; run the command again")?;
-            }
-            anyhow::Ok(status)
-        };
-        let steer = async {
-            let followed = tokio::select! {
-                followed = until_someone_is_needed(&handle, id, no_wait) => followed,
-                () = signals.next() => {
-                    was_interrupted.cancel();
-                    Ok(())
-                }
-            };
-            shutdown.drain.cancel();
-            shutdown.interrupt.cancel();
-            followed
-        };
-        let schedule = async {
-            let (written, ()) = tokio::join!(writer.run(stop_writer.clone()), carrier);
-            written
-        };
-        let (status, followed, written) = tokio::join!(work, steer, schedule);
-        written.and(followed)?;
-        status
-    }
 }
 
 async fn one(store: &(dyn Store + 'static), id: &ReviewId) -> anyhow::Result<Vec<StoredReview>> {
     Ok(Vec::from_iter(store.review(id).await?))
-}
-
-async fn until_someone_is_needed(handle: &Handle, id: &ReviewId, no_wait: bool) -> anyhow::Result<()> {
-    let hopeless = |status: &Status| status.pause.clone().filter(|stop| stop.cause.needs_the_operator());
-    let enough = |status: &Status| {
-        // No other command could resume the pool while this one has the lock.
-        let is_paused_by_hand = status.pause.as_ref().is_some_and(|stop| stop.cause == Cause::OperatorsPause);
-        hopeless(status).is_some()
-            || is_paused_by_hand
-            || (no_wait && matches!(status.state, Phase::Paused | Phase::WaitingCi))
-    };
-    let changed = async |status: &Status| Ok(handle.watch(id, Some(&status.revision)).await?);
-    match hopeless(&follow(handle.status(id).await?, enough, changed).await?) {
-        Some(stop) if stop.cause == Cause::Auth => bail!("the credential was refused ({stop})"),
-        Some(stop) => bail!(stop.message),
-        None => Ok(()),
-    }
 }
 
 #[async_trait(?Send)]
@@ -329,18 +283,17 @@ impl Reviews for Embedded {
 
     async fn review(&self, wanted: &Wanted, no_wait: bool) -> anyhow::Result<Status> {
         let named = self.name(wanted).await?;
-        let found = self.planner.find(&named, &[self.own().store()?]).await?;
-        let is_trial = found.opening.trial.policy.is_some();
-        let (id, branch) = (found.opening.id.clone(), found.opening.subject.branch.clone());
-        let has_commits = !found.opening.position.is_in_target();
+        let Found { opening, .. } = self.find(&named).await?;
+        let (is_trial, has_commits) = (opening.trial.policy.is_some(), !opening.position.is_in_target());
+        let order = Order { setup: self.setup.clone(), wanted: wanted.clone(), review: opening.id, no_wait };
         let warn = async {
-            let uncommitted = self.has_uncommitted_work_on(&branch).await.ok();
+            let uncommitted = self.has_uncommitted_work_on(&opening.subject.branch).await.ok();
             if has_commits && uncommitted == Some(true) {
                 show::warning("there are uncommitted changes, and only commits are reviewed");
             }
             uncommitted
         };
-        let (uncommitted, status) = tokio::join!(warn, self.run(Scope::Review(Box::new(found)), &id, no_wait));
+        let (uncommitted, status) = tokio::join!(warn, self.run_review(&order, &opening.position.baseline.head));
         let mut status = Status { uncommitted, ..status? };
         let ran_nothing = named.existing.is_some_and(|review| review.history().jobs.len() == status.jobs.len());
         if is_trial && ran_nothing && !status.pending.is_empty() {
@@ -353,7 +306,7 @@ impl Reviews for Embedded {
         let home = self.home_of(id).await?;
         let mut status = self.read_status(&home, id).await?;
         if wait {
-            // Only a running `review` moves it on, so without one there is nothing to wait for.
+            // Only a background process moves it on, so without one there is nothing to wait for.
             let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&home), Ok(None));
             let changed = async |_: &Status| {
                 tokio::time::sleep(WATCH_INTERVAL / 2).await;
@@ -401,7 +354,13 @@ impl Reviews for Embedded {
     }
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
-        let (lock, actor) = (self.lock(&self.home_of(id).await?).await?, self.actor(as_human).await);
+        let actor = self.actor(as_human).await;
+        if made.kind() == MoveKind::Stop
+            && let Some(status) = self.stop_in_background(id, (made.clone(), actor.clone())).await?
+        {
+            return Ok(status);
+        }
+        let lock = self.lock(&self.home_of(id).await?).await?;
         self.ask(
             Home::Locked(&lock),
             async |store| one(store, id).await,
@@ -411,7 +370,12 @@ impl Reviews for Embedded {
     }
 
     async fn dry_run(&self, wanted: &Wanted) -> anyhow::Result<DryRun> {
-        self.planner.dry_run(&self.name(wanted).await?).await
+        self.planner.dry_run(&self.name(wanted).await?, &self.stores()?).await
+    }
+
+    async fn transcripts(&self, id: &ReviewId, wanted: WantedJobs) -> anyhow::Result<Transcripts> {
+        let ask = async |handle: Handle| handle.transcripts(id, wanted).await;
+        self.ask(Home::Unlocked(&self.home_of(id).await?), async |store| one(store, id).await, ask).await
     }
 
     async fn policy(&self, wanted: &Wanted) -> anyhow::Result<PolicyInForce> {
