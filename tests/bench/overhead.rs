@@ -9,7 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use brake1_testing::{Auth, Mode, OnGitHub, Repo, WEBHOOK_SECRET, World};
+use brake1_testing::{Auth, Mode, OnGitHub, Reply, Repo, WEBHOOK_SECRET, World};
+use serde_json::json;
 
 const RUNS: usize = 5;
 
@@ -62,6 +63,7 @@ fn measure(name: &str, fill: impl Fn(&Repo)) {
         let times = [
             first,
             later,
+            carried(mode, &fill),
             median(|_| time(&world, "status")),
             median(|_| time(&world, "list")),
             median(|_| time(&world, "report")),
@@ -70,14 +72,37 @@ fn measure(name: &str, fill: impl Fn(&Repo)) {
     }
 }
 
+/// The pass of evaluators that have read, listed and searched the whole repository, after a rebase over 100 files.
+fn carried(mode: Mode, fill: impl Fn(&Repo)) -> Duration {
+    let world = World::new(mode.with_kind("anthropic"));
+    fill(&world.repo);
+    let calls = vec![
+        ("read", json!({ "path": "src/7/7.rs" })),
+        ("read_base", json!({ "path": "src/1/1.rs" })),
+        ("list", json!({ "path": "src/7" })),
+        ("search", json!({ "pattern": r"same\(7, 39\)" })),
+        ("search", json!({ "pattern": r"new\(\d+, 0\)", "path": "*.rs" })),
+    ];
+    world.model.script(move |job| if job.turn == 0 { Reply::Tools(calls.clone()) } else { job.clean() });
+    time(&world, "review");
+    let (requests, repo) = (world.model.jobs().len(), &world.repo);
+    let time = median(|run| {
+        repo.git(&["switch", "--quiet", "main"]);
+        (0..100).for_each(|file| _ = repo.write(format!("elsewhere/{file}.rs"), format!("let run = {run};\n")));
+        repo.commit("Move on");
+        repo.git(&["rebase", "--quiet", "main", "feature"]);
+        time(&world, "review")
+    });
+    assert_eq!(world.model.jobs().len(), requests, "the pass was not carried");
+    time
+}
+
 /// From sending one until it is answered, by which time it is stored.
 fn webhooks() {
     let hub = OnGitHub::new(Mode::Fleet, Auth::App);
     for kilobytes in [30, 300, 25_000] {
-        let repository =
-            serde_json::json!({ "id": 1, "full_name": "acme/app", "description": "x".repeat(kilobytes * 1_000) });
-        let event =
-            serde_json::json!({ "repository": repository, "sha": "a".repeat(40), "context": "tests" }).to_string();
+        let repository = json!({ "id": 1, "full_name": "acme/app", "description": "x".repeat(kilobytes * 1_000) });
+        let event = json!({ "repository": repository, "sha": "a".repeat(40), "context": "tests" }).to_string();
         let time = median(|_| {
             let start = Instant::now();
             assert_eq!(hub.post_webhook("status", &event, WEBHOOK_SECRET), 202);
@@ -89,7 +114,7 @@ fn webhooks() {
 
 fn main() {
     println!(
-        "| Change | Mode | First round, ms | Later round, ms | `status`, ms | `list`, ms | `report`, ms |\n| --- | --- | --- | --- | --- | --- | --- |"
+        "| Change | Mode | First round, ms | Later round, ms | Carried pass, ms | `status`, ms | `list`, ms | `report`, ms |\n| --- | --- | --- | --- | --- | --- | --- | --- |"
     );
     let args: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [dir, base, head] = &args[..] {
