@@ -100,7 +100,7 @@ async fn examine(config: &Config, only: Option<Part>, diagnoses: &mut Diagnoses)
     }
     let scheduler = &config.scheduler;
     if !scheduler.tokens.is_empty() {
-        diagnoses.add("tokens", Tokens::from_env(&scheduler.tokens).map(|_| count(scheduler.tokens.len(), "token")));
+        diagnoses.add("tokens", Tokens::read(&scheduler.tokens).map(|_| count(scheduler.tokens.len(), "token")));
     }
     if let Some(variable) = &scheduler.notify_url_env {
         diagnoses.add(

@@ -22,7 +22,7 @@ use brake1_scheduler::{
 };
 use futures_util::future::OptionFuture;
 use secrecy::SecretString;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<TcpListener> {
@@ -35,15 +35,41 @@ pub async fn bind(address: SocketAddr, what: &str, key: &str) -> anyhow::Result<
 /// The front is set up early, so that a bad address, token or key is told before anything runs. It answers as a standby until then.
 pub struct Front {
     pub address: SocketAddr,
-    planner: Planner,
-    github: Option<Arc<GitHub>>,
+    pub reloadable: Reloadable,
     webhook_secret: Option<SecretString>,
     notifier: Option<Arc<Notifier>>,
-    tokens: Tokens,
     retention: Duration,
     forwarder: Forwarder,
-    handle: Arc<OnceLock<Handle>>,
+    /// There is none until this scheduler is the writer.
+    pub handle: Arc<OnceLock<Handle>>,
     parts: JoinSet<anyhow::Result<()>>,
+}
+
+/// What a scheduler replaces when it reloads its configuration, as a standby too.
+#[derive(Clone)]
+pub struct Reloadable {
+    planners: watch::Sender<Arc<Planner>>,
+    github: Option<Arc<GitHub>>,
+    mirrors: Arc<Mirrors>,
+    tokens: Tokens,
+}
+
+impl Reloadable {
+    pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
+        let (tokens, planner) =
+            (Tokens::read(&config.scheduler.tokens)?, planner(config, &self.mirrors, self.github.clone())?);
+        self.tokens.replace_with(&tokens);
+        self.github.iter().for_each(|github| github.allow(config.scheduler.repos.clone()));
+        self.planners.send_replace(planner);
+        Ok(())
+    }
+}
+
+fn planner(config: &Config, mirrors: &Arc<Mirrors>, github: Option<Arc<GitHub>>) -> anyhow::Result<Arc<Planner>> {
+    gaps(config).iter().for_each(|gap| tracing::warn!("{gap}"));
+    let (branches, mut config) = (Arc::new(RemoteRepos::new(&config.scheduler, mirrors.clone())), config.clone());
+    config.settings.budgets.extend(config.settings.budgets.is_empty().then_some(Budget::DEFAULT));
+    Planner::new(config, Forges { branches, pulls: github.map(|github| github as _) }, None).map(Arc::new)
 }
 
 /// What a server can start with, but its operator should know.
@@ -72,18 +98,15 @@ impl Front {
         metrics: Metrics,
         fleet: Option<RedisStore>,
     ) -> anyhow::Result<Self> {
-        gaps(config).iter().for_each(|gap| tracing::warn!("{gap}"));
-        let (scheduler, mut config) = (&config.scheduler, config.clone());
-        config.settings.budgets.extend(config.settings.budgets.is_empty().then_some(Budget::DEFAULT));
+        let scheduler = &config.scheduler;
         let connect = |github| GitHub::new(github, Some(scheduler.repos.clone()), mirrors.clone()).map(Arc::new);
         let github = config.github.clone().map(connect).transpose()?;
         let webhook_secret = config.github.as_ref().and_then(|github| github.webhook_secret_env.as_deref());
         let webhook_secret = webhook_secret.map(secret_in).transpose().context("the webhook has no secret")?;
         let notifier = |variable| Notifier::from_env(variable, scheduler.public_url.clone()).map(Arc::new);
         let notifier = scheduler.notify_url_env.as_deref().map(notifier).transpose()?;
-        let tokens = Tokens::from_env(&scheduler.tokens)?;
-        let pulls = github.clone().map(|github| github as _);
-        let forges = Forges { branches: Arc::new(RemoteRepos::new(scheduler, mirrors)), pulls };
+        let planners = watch::Sender::new(planner(config, &mirrors, github.clone())?);
+        let reloadable = Reloadable { planners, github, mirrors, tokens: Tokens::read(&scheduler.tokens)? };
 
         let api = bind(scheduler.listen, "API", "`listen` under [scheduler]").await?;
         let scraped = bind(scheduler.metrics_listen, "metrics", "`metrics_listen` under [scheduler]").await?;
@@ -92,8 +115,16 @@ impl Front {
         let (mut parts, once_writer) = (JoinSet::new(), handle.clone());
         parts.spawn(forwarder.clone().serve(api));
         parts.spawn(metrics.serve(scraped, Router::new(), move || http::refresh_gauges(once_writer.get().cloned())));
-        let (planner, retention) = (Planner::new(config, forges, None)?, scheduler.retention());
-        Ok(Self { address, planner, github, webhook_secret, notifier, tokens, retention, forwarder, handle, parts })
+        Ok(Self {
+            address,
+            reloadable,
+            webhook_secret,
+            notifier,
+            retention: scheduler.retention(),
+            forwarder,
+            handle,
+            parts,
+        })
     }
 
     /// Ends with the first of its parts that does.
@@ -104,16 +135,17 @@ impl Front {
         scope: Scope,
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
+        let Reloadable { planners, github, tokens, .. } = self.reloadable;
         let (writer, handle) =
-            Writer::load(Arc::new(self.planner), store.clone(), link, scope, self.notifier.clone()).await?;
-        let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), self.tokens));
+            Writer::load(planners.subscribe(), store.clone(), link, scope, self.notifier.clone()).await?;
+        let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), tokens));
         parts.spawn(writer.run(stop));
         parts.spawn(writer::forget_after(handle.clone(), self.retention));
         if let Some(notifier) = self.notifier {
             parts.spawn(notifier.run(store));
         }
         let mut follow_github = OptionFuture::from(None);
-        if let Some(github) = self.github {
+        if let Some(github) = github {
             let publisher = Publisher::new(github.clone(), handle.clone());
             let (intake, take_hints) = Intake::start(github, handle.clone(), publisher.clone());
             routes = routes.merge(self.webhook_secret.map(|secret| http::webhook(intake, secret)).unwrap_or_default());

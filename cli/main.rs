@@ -10,6 +10,7 @@ mod embedded;
 mod follow;
 mod front;
 mod init;
+mod reload;
 mod services;
 mod show;
 mod signals;

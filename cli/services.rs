@@ -1,11 +1,17 @@
 //! The long-running commands: `scheduler`, `worker` and `serve`.
 
-use std::{net::SocketAddr, num::NonZeroU16, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    num::NonZeroU16,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use axum::routing::get;
 use brake1_common::{
-    amqp::Broker,
+    amqp::{Broker, PoolNames},
     git::{CacheBound, Mirrors},
     ids::PoolName,
     link::{self, WorkerLink},
@@ -14,38 +20,60 @@ use brake1_common::{
 use brake1_scheduler::{
     config::{Config, GithubConfig},
     store::{RedisStore, SqliteStore},
-    writer::Scope,
+    writer::{Handle, Scope},
 };
-use brake1_worker::{CHECKOUTS, Runner, Shutdown, Source, Workspace};
-use tokio::task::JoinHandle;
+use brake1_worker::{CHECKOUTS, ReadyPools, Runner, Shutdown, Source, Workspace};
+use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::Global,
     dirs::{self, LockedDir},
     front::{Front, bind},
+    reload::Reloads,
     signals::Signals,
 };
 
+/// A service listens for its signals first, so that none ends it while it starts.
+fn start(global: &Global) -> anyhow::Result<(Signals, Reloads, Config, Metrics)> {
+    Ok((Signals::listen()?, Reloads::listen(global)?, dirs::load_config(global)?, Metrics::install()?))
+}
+
 pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
-    let (config, mut signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
-    let lease = config.settings.lease;
-    let (broker, pools) = broker(&config).await?;
-    let mut store = RedisStore::connect(&config.store.url("Redis")?, &config.store.prefix, lease).await?;
+    let (signals, reloads, config, metrics) = start(global)?;
+    let (broker, pools) = (broker(&config).await?, watch::Sender::new(pool_names(&config)));
+    let store = RedisStore::connect(&config.store.url("Redis")?, &config.store.prefix, config.settings.lease).await?;
     for gap in store.durability_gaps().await {
         tracing::warn!("{}, or a crash of Redis can lose verdicts that were paid for", gap.advice);
     }
     let cache = LockedDir::first_free(&dirs::cache_dir(config.scheduler.data_dir.as_deref())?, "scheduler")?;
-    let front = Front::bind(&config, mirrors(&cache, config.scheduler.cache_gb), metrics, Some(store.clone())).await?;
-    let own_url = advertised_url(front.address)?;
+    let mirrors = mirrors(&cache, config.scheduler.cache_gb, &config);
+    let front = Front::bind(&config, mirrors, metrics, Some(store.clone())).await?;
+    let reloadable = front.reloadable.clone();
+    let reload = |new: &Config| reloadable.reload(new).map(|()| set_pools(&pools, new));
+    tokio::select! {
+        ended = stand_by_and_write(front, store, &broker, pools.subscribe(), config.settings.lease, signals) => ended,
+        never = reloads.follow(&config, reload) => match never {},
+    }
+}
+
+async fn stand_by_and_write(
+    front: Front,
+    mut store: RedisStore,
+    broker: &Broker,
+    pools: PoolNames,
+    lease: Duration,
+    mut signals: Signals,
+) -> anyhow::Result<()> {
+    let (own_url, as_standby) = (advertised_url(front.address)?, store.clone());
     let fence = tokio::select! {
         fence = store.acquire_lease(&own_url) => fence,
+        never = offer_to_take_over(&as_standby, broker, lease) => match never {},
         () = signals.next() => return Ok(()),
     };
     tracing::info!("holding the lease as {own_url}");
-    let (link, carrier) = broker.link_scheduler(pools, fence);
-
-    let stop = CancellationToken::new();
+    let ((link, carrier), stop, handle) =
+        (broker.link_scheduler(pools, fence), CancellationToken::new(), front.handle.clone());
     let schedule = front.run(Arc::new(store.clone()), link, Scope::Fleet, stop.clone());
     let stop_at_signal = async {
         signals.next().await;
@@ -56,6 +84,9 @@ pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
     let result = tokio::select! {
         result = schedule => result,
         fenced = store.keep_lease() => Err(fenced.into()),
+        () = until_a_standby_would_do_better(&handle, &store, lease) => {
+            Err(anyhow!("this scheduler cannot reach RabbitMQ and a standby can, so it lets go of the lease"))
+        }
         never = stop_at_signal => never,
     };
     store.release_lease().await;
@@ -63,21 +94,47 @@ pub async fn scheduler(global: &Global) -> anyhow::Result<()> {
     result
 }
 
+async fn offer_to_take_over(store: &RedisStore, broker: &Broker, lease: Duration) -> Infallible {
+    loop {
+        tokio::time::sleep(lease / 3).await;
+        if broker.takes_messages().await {
+            store.offer_to_take_over().await;
+        }
+    }
+}
+
+/// When RabbitMQ is down for all, the writer stays, so that requests are still answered. An offer from before that, or one
+/// that comes just before the writer hears again, does not last for a whole lease.
+async fn until_a_standby_would_do_better(handle: &OnceLock<Handle>, store: &RedisStore, lease: Duration) {
+    let mut since = Instant::now();
+    while since.elapsed() <= lease {
+        tokio::time::sleep(link::beat_interval(lease)).await;
+        if handle.get().is_none_or(Handle::hears_its_queue) || !store.has_standby().await {
+            since = Instant::now();
+        }
+    }
+}
+
 pub async fn worker(global: &Global, concurrency: usize) -> anyhow::Result<()> {
-    let (config, signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
-    let (broker, pools) = broker(&config).await?;
-    let (link, carrier) = broker.link_worker(pools, concurrency);
+    let (signals, reloads, config, metrics) = start(global)?;
+    let pools = watch::Sender::new(pool_names(&config));
+    let (link, carrier) = broker(&config).await?.link_worker(pools.subscribe(), concurrency);
     let cache = LockedDir::first_free(&dirs::cache_dir(config.worker.data_dir.as_deref())?, "worker")?;
-    let runner = runner(&config, &cache, mirrors(&cache, config.worker.cache_gb)).await?;
+    let runner = runner(&config, &cache, mirrors(&cache, config.worker.cache_gb, &config)).await?;
     let listener =
         bind(config.worker.listen, "worker metrics", "`listen` under [worker], where port 0 picks one").await?;
     let routes = axum::Router::new().route("/healthz", get(async || "ok\n"));
-
+    let reload = |new: &Config| {
+        runner.reload(ready_pools(new)?);
+        set_pools(&pools, new);
+        Ok(())
+    };
     let mut carrier = tokio::spawn(carrier);
     tokio::select! {
-        () = work(link, runner, &config, signals) => {}
+        () = work(link, runner.clone(), &config, signals) => {}
         served = metrics.serve(listener, routes, || async {}) => served?,
         carried = &mut carrier => return carried.context("the link to RabbitMQ failed"),
+        never = reloads.follow(&config, reload) => match never {},
     }
     let_finish(carrier).await
 }
@@ -89,39 +146,60 @@ async fn let_finish(carrier: JoinHandle<()>) -> anyhow::Result<()> {
 }
 
 pub async fn serve(global: &Global, concurrency: Option<usize>) -> anyhow::Result<()> {
-    let (config, signals, metrics) = (dirs::load_config(global)?, Signals::listen()?, Metrics::install()?);
+    let (signals, reloads, config, metrics) = start(global)?;
     let path = dirs::data_dir(config.scheduler.data_dir.as_deref())?;
     let in_use = || format!("another `brake1 serve` uses {}; stop it, or set another `data_dir`", path.display());
     let dir = LockedDir::try_take(&path)?.with_context(in_use)?;
     let store = Arc::new(SqliteStore::open(&dir.path.join(dirs::DATABASE))?);
-    let mirrors = mirrors(&dir, config.scheduler.cache_gb);
+    let mirrors = mirrors(&dir, config.scheduler.cache_gb, &config);
     let runner = runner(&config, &dir, mirrors.clone()).await?;
     let front = Front::bind(&config, mirrors, metrics, None).await?;
 
     let (scheduler_link, worker_link, carrier) = link::in_process(concurrency.unwrap_or(config.settings.concurrency()));
-    let stop = CancellationToken::new();
+    let (stop, reloadable, widen) = (CancellationToken::new(), front.reloadable.clone(), worker_link.widener());
+    let reload = |new: &Config| {
+        let pools = ready_pools(new)?;
+        reloadable.reload(new)?;
+        runner.reload(pools);
+        widen(concurrency.unwrap_or(new.settings.concurrency()));
+        Ok(())
+    };
     let schedule = front.run(store, scheduler_link, Scope::Server, stop.clone());
     let work_then_stop = async {
         tokio::join!(carrier, async {
-            work(worker_link, runner, &config, signals).await;
+            work(worker_link, runner.clone(), &config, signals).await;
             stop.cancel();
         });
         Ok(())
     };
-    tokio::try_join!(schedule, work_then_stop).map(drop)
+    tokio::select! {
+        ended = async { tokio::try_join!(schedule, work_then_stop) } => ended.map(drop),
+        never = reloads.follow(&config, reload) => match never {},
+    }
 }
 
-/// Returns the broker with the pools, whose queues it has declared.
-pub async fn broker(config: &Config) -> anyhow::Result<(Broker, Vec<PoolName>)> {
+/// Returns the broker once the pools' queues are declared.
+pub async fn broker(config: &Config) -> anyhow::Result<Broker> {
     let broker = Broker::new(&config.queue.url("RabbitMQ")?, &config.queue.prefix, config.settings.lease)?;
-    let pools: Vec<_> = config.settings.pools.keys().cloned().collect();
-    broker.check(&pools).await?;
-    Ok((broker, pools))
+    broker.check(&pool_names(config)).await?;
+    Ok(broker)
 }
 
-fn mirrors(cache: &LockedDir, gigabytes: NonZeroU16) -> Arc<Mirrors> {
+fn pool_names(config: &Config) -> Vec<PoolName> {
+    config.settings.pools.keys().cloned().collect()
+}
+
+fn set_pools(pools: &watch::Sender<Vec<PoolName>>, config: &Config) {
+    pools.send_if_modified(|names| std::mem::replace(names, pool_names(config)) != *names);
+}
+
+fn ready_pools(config: &Config) -> anyhow::Result<ReadyPools> {
+    ReadyPools::new(&config.settings.pools, &config.dir).checked()
+}
+
+fn mirrors(cache: &LockedDir, gigabytes: NonZeroU16, config: &Config) -> Arc<Mirrors> {
     let bound = CacheBound { bytes: u64::from(gigabytes.get()) * 1_000_000_000, checkouts: cache.path.join(CHECKOUTS) };
-    Arc::new(Mirrors::new(cache.path.join("repos")).within(bound))
+    Arc::new(Mirrors::new(cache.path.join("repos")).within(bound).with_fetch_timeout(config.fetch_timeout))
 }
 
 /// Where standbys reach this scheduler. It is not in the configuration, which they share.
@@ -140,9 +218,7 @@ async fn runner(config: &Config, cache: &LockedDir, mirrors: Arc<Mirrors>) -> an
         Source::Remote(mirrors, config.github.as_ref().and_then(GithubConfig::own_credential)),
     )
     .await?;
-    let runner = Runner::new(workspace, &config.settings.pools, &config.dir);
-    runner.check_pools()?;
-    Ok(runner)
+    Ok(Runner::new(workspace, ready_pools(config)?))
 }
 
 /// The first signal drains the worker, and a second stops its jobs too.

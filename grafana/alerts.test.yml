@@ -39,6 +39,22 @@ tests:
                 Run `brake1 doctor` beside it and bring back the service that it names. Workers keep their verdicts
                 meanwhile, so do not restart them.
 
+  - name: a worker that stays on the bench
+    interval: 1m
+    input_series:
+      - { series: 'brake1_workers_benched', values: 1x4 0x4 1x15 }
+    alert_rule_test:
+      - { eval_time: 12m, alertname: Brake1WorkerBenched, exp_alerts: [] }
+      - eval_time: 22m
+        alertname: Brake1WorkerBenched
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A worker cannot use a pool or fetch a repository.
+              action: >-
+                `brake1 pools --server URL` names the host, what it lacks and why. Mend that, then send the worker
+                SIGHUP or wait for its next try.
+
   - name: one worker is enough
     interval: 1m
     input_series:
@@ -105,7 +121,7 @@ tests:
               summary: Pool default cannot run jobs as it is configured.
               action: >-
                 `brake1 pools --server URL` shows the pause, and `brake1 doctor` on a worker checks the pool. Correct
-                it, and restart the services whose configuration changed.
+                it, and send the services SIGHUP.
 
   - name: a spend limit fires until a job gets through
     interval: 1m
@@ -181,8 +197,7 @@ tests:
             exp_annotations:
               summary: Workers have free places, but none takes the jobs of pool orphan.
               action: >-
-                A worker takes jobs only for the pools in its own configuration. Add this one there, and restart the
-                workers.
+                A worker takes jobs only for the pools in its own configuration. Add this one there, and send the workers SIGHUP.
 
   - name: a long wait fires only for an open pool
     interval: 1m
@@ -235,8 +250,7 @@ tests:
             exp_annotations:
               summary: Reviews have waited 30 minutes for budget day:acme/* (*).
               action: >-
-                They go on by themselves in the next UTC day or month. To go on sooner, raise the budget's `usd` and
-                restart the schedulers.
+                They go on by themselves in the next UTC day or month. To go on sooner, raise the budget's `usd` and send the schedulers SIGHUP.
 
   - name: the loss must be large both in dollars and as a share
     interval: 1m

@@ -32,6 +32,16 @@ groups:
             Start a worker, or read the log of one that exits. It needs RabbitMQ, the scheduler's queue prefix, and each
             pool's program and key.
 
+      - alert: Brake1WorkerBenched
+        expr: max(brake1_workers_benched) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A worker cannot use a pool or fetch a repository.
+          action: >-
+            `brake1 pools --server URL` names the host, what it lacks and why. Mend that, then send the worker
+            SIGHUP or wait for its next try.
+
       - alert: Brake1ProcessDown
         expr: up{job=~"brake1-scheduler|brake1-worker"} == 0
         for: 10m
@@ -57,7 +67,7 @@ groups:
           summary: Pool {{ $labels.pool }} cannot run jobs as it is configured.
           action: >-
             `brake1 pools --server URL` shows the pause, and `brake1 doctor` on a worker checks the pool. Correct it,
-            and restart the services whose configuration changed.
+            and send the services SIGHUP.
 
       - alert: Brake1ProviderSpendLimit
         expr: max by (pool) (brake1_pool_paused{cause="spend_limit"}) == 1
@@ -99,8 +109,7 @@ groups:
         annotations:
           summary: Workers have free places, but none takes the jobs of pool {{ $labels.pool }}.
           action: >-
-            A worker takes jobs only for the pools in its own configuration. Add this one there, and restart the
-            workers.
+            A worker takes jobs only for the pools in its own configuration. Add this one there, and send the workers SIGHUP.
 
       - alert: Brake1JobsWaitLong
         expr: |
@@ -130,8 +139,7 @@ groups:
         annotations:
           summary: Reviews have waited 30 minutes for budget {{ $labels.budget }} ({{ $labels.repo }}).
           action: >-
-            They go on by themselves in the next UTC day or month. To go on sooner, raise the budget's `usd` and restart
-            the schedulers.
+            They go on by themselves in the next UTC day or month. To go on sooner, raise the budget's `usd` and send the schedulers SIGHUP.
 
       - alert: Brake1SpendWithoutVerdicts
         expr: |

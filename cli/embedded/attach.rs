@@ -57,14 +57,16 @@ impl Embedded {
                         return Ok(status);
                     }
                 }
-                Some((other, review)) if !other.has_caller() => attached.wait_for_another(other, &review).await?,
+                Some((other, review)) if !other.has_caller() => tokio::select! {
+                    () = wait_for_another(other, &review) => {}
+                    // Ctrl-C ends only the wait, since the jobs are another review's.
+                    _ = attached.ctrl_c.recv() => bail!("interrupted before the review began"),
+                },
                 _ if tries.next().is_none() => return Err(self.is_busy(home)),
                 _ => tokio::time::sleep(LOCK_RETRY_DELAY).await,
             }
         };
-        if let Some(why) = Background::untold_failure(&lock).await {
-            show::warning(&format!("the background process of the last `review` failed: {why}"));
-        }
+        warn_of_a_failure(&lock).await;
         attached.await_result(Background::start(lock, order)?).await
     }
 
@@ -88,6 +90,19 @@ impl Embedded {
         let ask = async |handle: brake1_scheduler::writer::Handle| handle.last_status(id).await;
         self.ask(Home::Unlocked(home), async |store| one(store, id).await, ask).await
     }
+}
+
+pub(super) async fn warn_of_a_failure(home: &LockedDir) {
+    if let Some(why) = Background::untold_failure(home).await {
+        show::warning(&format!("the background process of the last `review` failed: {why}"));
+    }
+}
+
+pub(super) async fn wait_for_another(mut other: Background, review: &ReviewId) {
+    show::warning(&format!(
+        "waiting for the jobs of {review} to finish; `brake1 stop --review {review}` stops them, and Ctrl-C ends this command"
+    ));
+    other.end().await;
 }
 
 enum Heard {
@@ -140,17 +155,6 @@ impl Attached<'_> {
                 Heard::Gone => return Ok(ControlFlow::Continue(())),
                 Heard::Progress(_) | Heard::News(_) => {}
             }
-        }
-    }
-
-    /// Ctrl-C ends only the wait, since the jobs are another review's.
-    async fn wait_for_another(&mut self, mut other: Background, review: &ReviewId) -> anyhow::Result<()> {
-        show::warning(&format!(
-            "waiting for the jobs of {review} to finish; `brake1 stop --review {review}` stops them"
-        ));
-        tokio::select! {
-            () = other.end() => Ok(()),
-            _ = self.ctrl_c.recv() => bail!("interrupted before the review began"),
         }
     }
 

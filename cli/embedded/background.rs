@@ -12,7 +12,7 @@ use brake1_scheduler::{
     view::{JobPhase, Phase, Status},
     writer::{Handle, Scope, Writer},
 };
-use brake1_worker::{Runner, Shutdown, Source, Workspace};
+use brake1_worker::{ReadyPools, Runner, Shutdown, Source, Workspace};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -47,7 +47,7 @@ impl Embedded {
         let (settings, store) = (&self.config.settings, Home::Locked(home).store()?);
         // What the jobs of a process that was killed have cost counts against the budgets of this one.
         let mut killed = store.open_reviews().await?;
-        killed.retain(|stored| stored.review.history().jobs.any_running());
+        killed.retain(|stored| stored.review.history().jobs.any_unaccounted());
         if !killed.is_empty() {
             self.ask(Home::Locked(home), async |_| Ok(killed), async |handle| handle.overview().await).await?;
         }
@@ -55,10 +55,13 @@ impl Embedded {
             Origin::Local(repo) => Source::Local(repo.repository().clone()),
             Origin::Pull { config, mirrors, .. } => Source::Remote(mirrors.clone(), config.own_credential()),
         };
-        let runner = Runner::new(Workspace::open(&self.dirs.cache, source).await?, &settings.pools, &self.config.dir);
+        let runner = Runner::new(
+            Workspace::open(&self.dirs.cache, source).await?,
+            ReadyPools::new(&settings.pools, &self.config.dir),
+        );
         let (scheduler_link, worker_link, carrier) = link::in_process(settings.concurrency());
         let scope = Scope::Review(Box::new(found));
-        let (writer, handle) = Writer::load(self.planner.clone(), store, scheduler_link, scope, None).await?;
+        let (writer, handle) = Writer::load(self.planner.for_good(), store, scheduler_link, scope, None).await?;
         let publisher = match &self.origin {
             Origin::Pull { github, config, .. } if config.posts => Some(Publisher::new(github.clone(), handle.clone())),
             _ => None,
@@ -109,7 +112,9 @@ async fn until_there_is_no_more_to_do(handle: &Handle, order: &Order, callers: &
     while status.is_under_way() && status.problem.is_none() {
         match &status.pause {
             Some(stop) if stop.cause == Cause::Auth => bail!("the credential was refused ({stop})"),
-            Some(stop) if stop.cause.needs_the_operator() => bail!(stop.message.clone()),
+            Some(stop) if stop.cause.needs_the_operator() || stop.cause == Cause::Checkout => {
+                bail!(stop.message.clone())
+            }
             // No other command could resume the pool while this process has the lock.
             Some(stop) if stop.cause == Cause::OperatorsPause => break,
             _ => {}

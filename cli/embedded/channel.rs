@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead as _, BufReader, Write as _},
+    io::{self, BufRead as _, BufReader, Seek as _, SeekFrom, Write as _},
     os::{
         fd::{AsFd as _, RawFd},
         unix::process::CommandExt as _,
@@ -100,9 +100,10 @@ impl Background {
         Ok(Self { folder, news, line: String::new(), log, _caller: None })
     }
 
-    /// The process that has this store, with the review that it runs.
+    /// The process that has this store, with the review that it runs. Only its news from now on is heard.
     pub fn running_in(home: &Path) -> Option<(Self, ReviewId)> {
-        let background = Self::open(home).ok().filter(|own| is_locked(own.news.get_ref()))?;
+        let mut background = Self::open(home).ok().filter(|own| is_locked(own.news.get_ref()))?;
+        background.news.seek(SeekFrom::End(0)).ok()?;
         let review = fs::read_to_string(background.folder.join(REVIEW)).ok()?.parse().ok()?;
         Some((background, review))
     }

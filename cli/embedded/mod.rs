@@ -127,7 +127,7 @@ impl Embedded {
             let host = Digest::of([&github_config.git_url]);
             let state_dir = dirs::data_dir(None)?.join("pulls").join(host.short()).join(pull.repo.to_lowercase());
             dirs::create_private(&state_dir)?;
-            let mirrors = Arc::new(Mirrors::new(state_dir.join("repos")));
+            let mirrors = Arc::new(Mirrors::new(state_dir.join("repos")).with_fetch_timeout(config.fetch_timeout));
             let github = Arc::new(GitHub::new(github_config.clone(), None, mirrors.clone())?);
             (
                 Origin::Pull { github: github.clone(), config: Box::new(github_config), mirrors },
@@ -171,7 +171,7 @@ impl Embedded {
         let (store, has_lock) = (home.store()?, matches!(home, Home::Locked(_)));
         let scope = Scope::Passive { reviews: load(&*store).await?, has_lock };
         let (writer, handle) =
-            Writer::load(self.planner.clone(), store, SchedulerLink::detached(), scope, None).await?;
+            Writer::load(self.planner.for_good(), store, SchedulerLink::detached(), scope, None).await?;
         let ask_and_save = async {
             let answer = ask(handle.clone()).await?;
             if has_lock {
@@ -307,13 +307,16 @@ impl Reviews for Embedded {
         let mut status = self.read_status(&home, id).await?;
         if wait {
             // Only a background process moves it on, so without one there is nothing to wait for.
-            let nobody_runs_it = |_: &Status| !matches!(LockedDir::try_take(&home), Ok(None));
+            let nobody_runs_it = |_: &Status| Background::running_in(&home).is_none_or(|(_, review)| review != *id);
             let changed = async |_: &Status| {
                 tokio::time::sleep(WATCH_INTERVAL / 2).await;
                 self.read_status(&home, id).await
             };
             follow(status, nobody_runs_it, changed).await?;
             status = self.read_status(&home, id).await?;
+            if let Some(lock) = LockedDir::try_take(&home)? {
+                attach::warn_of_a_failure(&lock).await;
+            }
         }
         self.refuse_if_misleading(status).await
     }
@@ -354,13 +357,18 @@ impl Reviews for Embedded {
     }
 
     async fn make(&self, id: &ReviewId, made: Move, as_human: bool) -> anyhow::Result<Status> {
-        let actor = self.actor(as_human).await;
-        if made.kind() == MoveKind::Stop
-            && let Some(status) = self.stop_in_background(id, (made.clone(), actor.clone())).await?
+        let (actor, home) = (self.actor(as_human).await, self.home_of(id).await?);
+        if made.kind() == MoveKind::Stop {
+            if let Some(status) = self.stop_in_background(id, (made.clone(), actor.clone())).await? {
+                return Ok(status);
+            }
+        } else if let Some((other, review)) = Background::running_in(&home)
+            && review != *id
+            && !other.has_caller()
         {
-            return Ok(status);
+            attach::wait_for_another(other, &review).await;
         }
-        let lock = self.lock(&self.home_of(id).await?).await?;
+        let lock = self.lock(&home).await?;
         self.ask(
             Home::Locked(&lock),
             async |store| one(store, id).await,

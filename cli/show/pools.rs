@@ -1,9 +1,12 @@
 //! `brake1 pools`: pools, budgets and workers, in words.
 
-use brake1_common::{text::visible, usage::Money};
+use brake1_common::{
+    text::{first_few, visible},
+    usage::Money,
+};
 use brake1_scheduler::{
     rules::pools::WorkerStatus,
-    view::{BudgetStatus, Overview, PoolStatus},
+    view::{BudgetStatus, Overview, PoolStatus, words::access},
 };
 
 use super::{in_words, local_time, table::titled};
@@ -23,12 +26,20 @@ pub fn overview(Overview { pools, budgets, workers, .. }: &Overview) -> String {
         let name = visible(format!("{} {}", budget.name, budget.repo.as_deref().unwrap_or_default()).trim_end());
         [name, limit, spent, reserved, left, budget.waiting_reviews.to_string(), local_time(budget.renewed_at)]
     };
-    let worker = |worker: &WorkerStatus| [visible(&worker.host), format!("{} of {}", worker.jobs, worker.places)];
+    let worker = |worker: &WorkerStatus| {
+        let benched =
+            worker.benched.iter().map(|bench| format!("benched for {} ({})", access(&bench.access), bench.stop));
+        [
+            visible(&worker.host),
+            format!("{} of {}", worker.jobs, worker.places),
+            visible(&first_few(&Vec::from_iter(benched))),
+        ]
+    };
     let header = ["budget", "limit", "spent", "reserved", "left", "waiting", "renewed"];
     let tables = [
         titled(["pool", "model", "state", "running", "waiting", ""], pools.iter().map(pool), &[3, 4]),
         titled(header, budgets.iter().map(budget), &[1, 2, 3, 4, 5]),
-        titled(["worker", "running"], workers.iter().map(worker), &[1]),
+        titled(["worker", "running", ""], workers.iter().map(worker), &[1]),
     ];
     tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n")
 }

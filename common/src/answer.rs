@@ -126,9 +126,18 @@ pub struct Stop {
 
 impl Stop {
     const MAX_MESSAGE_BYTES: usize = 600;
+    const LONGEST_BRIEF_WAIT: Duration = Duration::from_secs(5);
 
     pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
         Self { cause, message: message.to_string(), retry_after: None, window: None }
+    }
+
+    /// An overload or a short rate limit is worth asking again before a whole pool is paused for it.
+    pub fn is_brief(&self) -> bool {
+        match (self.cause, self.retry_after) {
+            (Cause::Overloaded | Cause::RateLimit, Some(wait)) => wait <= Self::LONGEST_BRIEF_WAIT,
+            (cause, _) => cause == Cause::Overloaded,
+        }
     }
 
     /// The message, set to follow the cause.

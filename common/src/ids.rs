@@ -177,7 +177,7 @@ impl fmt::Display for JobId {
 pub struct ClaimId(pub Uuid);
 
 /// Each run of a worker process has a new id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WorkerId(pub Uuid);
 
 #[cfg(test)]

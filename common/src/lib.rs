@@ -2,6 +2,7 @@
 
 pub mod amqp;
 pub mod answer;
+pub mod clock;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod git;

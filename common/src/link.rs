@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use crate::{
     ids::{JobId, PoolName, WorkerId},
@@ -62,7 +62,7 @@ pub struct SchedulerLink {
 
 pub struct WorkerLink {
     pub id: WorkerId,
-    pub concurrency: usize,
+    pub concurrency: watch::Sender<usize>,
     /// A worker that takes no more jobs closes this.
     pub places: Arc<Semaphore>,
     pub offers: mpsc::Receiver<Offer>,
@@ -99,6 +99,18 @@ impl SchedulerLink {
 }
 
 impl WorkerLink {
+    /// Returns a function that raises the worker's places to a number, while the worker runs.
+    pub fn widener(&self) -> impl Fn(usize) + use<> {
+        let (concurrency, places) = (self.concurrency.clone(), self.places.clone());
+        move |wanted| {
+            concurrency.send_modify(|count| {
+                let more = wanted.min(CAPACITY).saturating_sub(*count);
+                places.add_permits(more);
+                *count += more;
+            });
+        }
+    }
+
     pub(crate) fn new(concurrency: usize) -> (Self, WorkerEnds) {
         let (id, concurrency) = (WorkerId(uuid::Uuid::new_v4()), concurrency.min(CAPACITY));
         let places = Arc::new(Semaphore::new(concurrency));
@@ -107,7 +119,7 @@ impl WorkerLink {
         let (outbox, from_outbox) = mpsc::channel(CAPACITY);
         let ends =
             WorkerEnds { id, places: places.clone(), offers: to_offers, replies: to_replies, outbox: from_outbox };
-        (Self { id, concurrency, places, offers, replies, outbox }, ends)
+        (Self { id, concurrency: watch::Sender::new(concurrency), places, offers, replies, outbox }, ends)
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
 pub enum OwnStop<'a> {
     WorkerSilent,
     ProcessEnded,
+    NoCredential,
     SingledOut(&'a Stop),
     LowerModel { answered: &'a str, asked: &'a str },
     UnansweredAxis(&'a AxisId),
@@ -24,6 +25,7 @@ impl From<OwnStop<'_>> for Stop {
         match own {
             OwnStop::WorkerSilent => Self::new(Cause::WorkerLost, "its worker has been silent for a whole lease"),
             OwnStop::ProcessEnded => Self::new(Cause::Interrupted, "brake1 ended while it ran"),
+            OwnStop::NoCredential => Self::new(Cause::Interrupted, "it never started, as GitHub gave no token for it"),
             OwnStop::SingledOut(last) => {
                 let message = format!("turned away again and again while other jobs got through: {}", last.message);
                 Self { message, ..last.clone() }

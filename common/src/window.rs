@@ -8,6 +8,7 @@ use crate::usage::BYTES_PER_TOKEN;
 
 /// A window is counted in tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = ContextWindow)]
 pub struct Window(pub u64);
 
 impl Window {

@@ -60,6 +60,11 @@ pub struct Heartbeat {
     /// How many jobs it can run at once. None are left once it is draining.
     pub places: usize,
     pub jobs: Vec<Progress>,
+    #[serde(default)]
+    pub pools: Vec<PoolName>,
+    /// The worker has read its configuration again so many times, which may have mended a fault.
+    #[serde(default)]
+    pub reloads: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,6 +78,12 @@ pub struct Progress {
 pub struct Pulse {
     /// The usage is cumulative, and unknown until the evaluator has told of any.
     pub usage: Option<Usage>,
+    /// The worker has the job's commits.
+    #[serde(default)]
+    pub has_fetched: bool,
+    /// The job has ended because its worker could not reach the repository, or the provider.
+    #[serde(default)]
+    pub is_cut_off: bool,
     /// The model's first response has begun, so its prompt is in the provider's cache.
     pub has_begun: bool,
     /// The provider's limit is nearly used up, and no job of the pool should start for this long.
@@ -126,6 +137,9 @@ pub struct Grant {
     #[serde(default = "Window::unlimited")]
     pub window: Window,
     pub allowance: Money,
+    /// What the earlier runs have left of the pool's `max_job_usd`.
+    #[serde(default)]
+    pub left_if_resumed: Option<Money>,
     pub price: Price,
     pub timeout: Duration,
     /// How long the scheduler waits for a heartbeat.

@@ -146,3 +146,21 @@ fn next_review_is_told_once_that_the_background_process_failed() {
     assert_eq!(world.run(&["review"]).exits(0).stderr, "");
     wait_until_nothing_is_left(&world);
 }
+
+#[test]
+fn jobs_finish_when_the_folder_of_their_command_has_gone() {
+    let world = holding();
+    let folder = world.repo.dir.join("folder");
+    std::fs::create_dir(&folder).unwrap();
+    brake1_testing::Process::spawn(world.command(&["review", "--no-wait"]).current_dir(&folder)).finish().exits(3);
+    std::fs::remove_dir(folder).unwrap();
+    world.model.script(Job::clean);
+    world.run(&["status", "--wait"]).exits(0);
+}
+
+#[test]
+fn waiting_for_the_status_tells_of_a_process_that_was_killed() {
+    let world = left_to_finish();
+    world.kill_background_process();
+    assert!(world.run(&["status", "--wait"]).exits(3).stderr.contains("it was killed"));
+}

@@ -229,3 +229,33 @@ fn pass_is_carried_exactly_when_every_prompt_and_tool_result_is_the_same() {
     }
     assert!(outcomes.iter().all(|times| *times >= 10), "{outcomes:?}");
 }
+
+#[test]
+fn pass_does_not_carry_back_to_what_an_accepted_finding_has_faulted() {
+    let world = lone(Mode::Embedded.with_kind("anthropic"));
+    world.model.script(|job| job.finds("a.txt", 3, "three", "wrong"));
+    let (faulted, _) = (world.repo.head(), world.review(1));
+    world.run(&["accept", "F1"]).exits(0);
+    world.repo.under_branch(|main| main.write("other.txt", "one\n"));
+    world.model.script(Job::clean);
+    world.review(0);
+
+    world.repo.git(&["reset", "--quiet", "--hard", &faulted]);
+    world.model.script(|job| job.finds("a.txt", 3, "three", "wrong"));
+    assert!(world.review(1)["carried_from"].is_null());
+}
+
+#[test]
+fn pass_does_not_carry_past_a_superseded_round_that_raised_something() {
+    let world = World::new(Mode::Embedded);
+    world.review(0);
+    world.repo.git(&["commit", "--quiet", "--amend", "--message", "Another"]);
+    world.model.script(|job| if job.slot == 1 { job.finds("a.txt", 3, "three", "wrong") } else { Reply::Hold });
+    world.run(&["review", "--no-wait"]).exits(3);
+    world.status_when("one has answered", |status| status["rounds"][1]["verdicts"] == 1);
+    world.run(&["stop"]).exits(0);
+
+    world.repo.git(&["commit", "--quiet", "--amend", "--message", "Count to three", "--date", "2027-01-02T00:00:00Z"]);
+    world.model.script(Job::clean);
+    assert_eq!(carried(&world), None);
+}

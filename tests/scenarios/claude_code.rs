@@ -186,7 +186,10 @@ fn prose_a_lower_model_and_a_spent_allowance_are_no_verdict() {
         world.model.script(script);
         let status = world.review(4);
         assert_eq!(status["jobs"][2]["stop"]["cause"], cause, "{}", status["reason"]);
-        world.model.assert_billed(&status["usage"]);
+        // At its allowance Claude Code abandons a stream, whose output is then held as an estimate.
+        let held = status["jobs"].as_array().unwrap().iter().filter_map(|job| job["uncounted_microusd"].as_f64());
+        let counted = status["usage"]["usd"].as_f64().unwrap() + held.sum::<f64>() / 1e6;
+        assert!((-1e-6..0.01).contains(&(counted - world.model.billed().usd())), "{cause}: {counted}");
     }
 }
 

@@ -18,11 +18,7 @@ impl Busy {
     fn with(env: Vec<(String, String)>) -> Self {
         let world = World::new(Setup { lease: "4s", env, ..Mode::Fleet.into() });
         world.model.script(|_| Reply::Hold);
-        for number in 0..REVIEWS {
-            world.repo.git(&["switch", "--quiet", "--create", &format!("branch-{number}"), "feature"]);
-            world.repo.push("a.txt", &format!("{number}\n"));
-            world.run(&["review", "--no-wait"]).exits(3);
-        }
+        (0..REVIEWS).for_each(|number| world.start_review_of(&format!("branch-{number}")));
         world.model.wait_until_holding(6);
         Self { world }
     }
@@ -122,6 +118,19 @@ fn standby_outlasts_an_outage_of_redis() {
     busy.wait_until_not_ready();
     busy.world.scheduler = None;
     proxy.restore();
+    busy.finish_with_nothing_lost();
+}
+
+#[test]
+fn standby_takes_over_from_a_writer_that_is_cut_off_from_rabbitmq() {
+    let (proxy, mut busy) = (Proxy::to(&brake1_testing::amqp_url()), Busy::with(Vec::new()));
+    busy.world.setup.env = vec![("BRAKE1_AMQP_URL".into(), proxy.url.clone())];
+    busy.world.restart_scheduler();
+    busy.world.setup.env.clear();
+    let _standby = busy.add_standby();
+    proxy.cut();
+    busy.answer_all_but_one();
+    busy.world.scheduler.take().unwrap().finish().fails_with(&["lets go of the lease"]);
     busy.finish_with_nothing_lost();
 }
 

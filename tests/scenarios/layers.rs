@@ -7,7 +7,8 @@ use walkdir::WalkDir;
 
 /// A module may import only those after it, and its own parts.
 const LAYERS: &str = "http::pages http forge::github forge::git writer planner planner::instrument report view store \
-                      rules::gate rules::review rules::pools rules::money rules::reads rules::fair_queue config";
+                      rules::gate rules::review rules::pools rules::money rules::reads rules::fair_queue \
+                      rules::retiming config";
 
 /// Every path that a file names, with `use` trees spelled out. Macros' arguments are not looked into.
 #[derive(Default)]

@@ -33,6 +33,8 @@ mod agent;
 mod background;
 mod bad_input;
 #[cfg(feature = "services")]
+mod benching;
+#[cfg(feature = "services")]
 mod browser;
 mod budgets;
 mod carrying;
@@ -51,6 +53,7 @@ mod findings;
 mod fleet;
 #[cfg(feature = "services")]
 mod github;
+mod holds;
 mod isolation;
 mod layers;
 mod limits;
@@ -67,6 +70,8 @@ mod parts;
 mod policy;
 mod pre_push;
 mod recurrence;
+mod reloading;
+mod remotes;
 mod report;
 mod retention;
 mod rounds;

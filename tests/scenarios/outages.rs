@@ -109,7 +109,7 @@ fn operator_can_pause_and_resume_a_pool(mode: Mode) {
 }
 
 fn bad_credential_and_escalation_are_each_told_once_as_plain_text(mode: Mode) {
-    let mut setup = Setup { scheduler: "public_url = 'https://gate.invalid/'\n".into(), ..mode.into() };
+    let mut setup = Setup { scheduler: "public_url = 'https://gate.invalid/'\n".into(), workers: 1, ..mode.into() };
     let chat = Chat::of(&mut setup);
     let mut world = World::new(setup);
     chat.set_down(true);

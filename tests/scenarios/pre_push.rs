@@ -21,12 +21,17 @@ fn with_hook() -> World {
 }
 
 fn push(world: &World, dir: &Path, refs: &[&str]) -> Run {
+    Process::spawn(&mut git_push(world, dir, refs)).finish()
+}
+
+fn git_push(world: &World, dir: &Path, refs: &[&str]) -> Command {
     let brake1 = world.bare(&[]);
     let path =
         format!("{}:{}", Path::new(brake1.get_program()).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut git = Command::new("git");
     git.env_clear().envs(brake1.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("PATH", path);
-    Process::spawn(git.current_dir(dir).args(["push", "origin"]).args(refs)).finish()
+    git.current_dir(dir).args(["push", "origin"]).args(refs);
+    git
 }
 
 #[test]
@@ -65,4 +70,18 @@ fn branch_that_was_merged_by_fast_forward_is_not_reviewed_again() {
     world.repo.git(&["branch", "--force", "main"]);
     push(&world, &world.repo.dir, &["main"]).exits(0);
     assert_eq!(world.model.jobs().len(), 3);
+}
+
+#[test]
+fn ctrl_c_during_a_push_stops_the_jobs() {
+    use std::os::unix::process::CommandExt as _;
+
+    let world = with_hook();
+    world.model.script(|_| brake1_testing::Reply::Hold);
+    let mut git = git_push(&world, &world.repo.dir, &["feature"]).process_group(0).spawn().unwrap();
+    world.model.wait_until_holding(3);
+    let group = nix::unistd::Pid::from_raw(git.id().try_into().unwrap());
+    nix::sys::signal::killpg(group, nix::sys::signal::SIGINT).unwrap();
+    git.wait().unwrap();
+    world.model.wait_until_holding(0);
 }

@@ -63,3 +63,15 @@ fn response_that_is_cancelled_in_mid_stream_has_its_output_estimated_and_held() 
         );
     }
 }
+
+#[test]
+fn stop_does_not_leave_the_review_to_its_fastest_evaluators() {
+    let world = World::new(Mode::Embedded.with_config("[policy]\nevaluators = 5"));
+    world.model.script(|job| if job.slot > 3 { Reply::Hold } else { job.clean() });
+    world.run(&["review", "--no-wait"]).exits(3);
+    world.status_when("three have answered", |status| status["rounds"][0]["verdicts"] == 3);
+    world.run(&["stop"]).exits(0);
+
+    world.model.script(|job| job.finds("a.txt", 3, "three", "wrong"));
+    assert_eq!(world.review(1)["rounds"][0]["verdicts"], 5);
+}

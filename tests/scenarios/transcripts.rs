@@ -110,3 +110,15 @@ fn transcript_over_its_limit_or_with_the_pools_key_is_shown_but_not_carried() {
         assert_eq!(world.review(0)["carried_from"], Value::Null);
     }
 }
+
+#[test]
+fn credential_that_only_an_answer_quotes_is_masked() {
+    let (world, secret) =
+        (World::new(Mode::Embedded.with_kind("anthropic")), ["q8Zr3LmN0vXb7", "TkP2wYs9HdF4"].concat());
+    let line = format!("api_key = \"{secret}\"");
+    world.repo.push("a.txt", &format!("{line}\n"));
+    world.model.script(move |job| job.finds("a.txt", 1, &line, "It is a key."));
+    world.review(1);
+    let shown = world.run(&["transcript", "F1"]).exits(0).stdout;
+    assert!(shown.contains("REDACTED") && !shown.contains(&secret), "{shown}");
+}

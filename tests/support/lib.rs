@@ -33,7 +33,7 @@ pub use self::{
     openapi::OpenApi,
     own_service::OwnService,
     plan::plan,
-    process::{Process, Run, is_alive},
+    process::{Process, Run, is_alive, peak_megabytes},
     prometheus::Prometheus,
     prompt_cache::tokens_in,
     proxy::Proxy,

@@ -39,6 +39,10 @@ impl Process {
         kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn output(&self) -> String {
         fs::read_to_string(&self.stdout).unwrap()
     }
@@ -98,6 +102,13 @@ impl Run {
         }
         run
     }
+}
+
+/// The most memory that a process has had, on Linux.
+pub fn peak_megabytes(pid: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 /// A zombie that nobody has reaped is not.

@@ -269,6 +269,29 @@ impl World {
         url
     }
 
+    /// Asks for the review of a new branch that has a change of its own, and does not wait.
+    pub fn start_review_of(&self, branch: &str) {
+        self.repo.git(&["switch", "--quiet", "--create", branch, "feature"]);
+        self.repo.push("a.txt", &format!("{branch}\n"));
+        let code = self.run(&["review", "--no-wait"]).code;
+        assert!(matches!(code, Some(0 | 3)), "{code:?}");
+    }
+
+    /// The environment in which git reaches every `file://` URL through this shell script, as if it were `ssh`.
+    /// In the script, `connect` runs git's other end.
+    pub fn remote_behind(&self, script: &str) -> Vec<(String, String)> {
+        let file = self.path(&format!("ssh-{}", uuid::Uuid::new_v4().simple()));
+        fs::write(&file, format!("for last; do :; done\nconnect() {{ exec sh -c \"$last\"; }}\n{script}\n")).unwrap();
+        let variables = [
+            ("GIT_SSH_COMMAND", &*format!("sh {}", file.display())),
+            ("GIT_SSH_VARIANT", "ssh"),
+            ("GIT_CONFIG_COUNT", "1"),
+            ("GIT_CONFIG_KEY_0", "url.ssh://remote.invalid/.insteadOf"),
+            ("GIT_CONFIG_VALUE_0", "file:///"),
+        ];
+        variables.map(|(name, value)| (name.into(), value.into())).into()
+    }
+
     pub fn get(&self, path: &str, token: Option<&str>) -> (u16, String) {
         send(reqwest::Method::GET, &format!("{}{path}", self.url), token, String::new())
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use brake1_common::{
     answer::{Answer, Cause, Stop},
-    ids::{ClaimId, ReviewId},
+    ids::{ClaimId, PoolName, ReviewId},
     link::{Offer, WorkerLink, beat_interval},
     usage::Usage,
     wire::{Claim, Grant, Heartbeat, Progress, Pulse, Reply, Report, ToScheduler, ToWorker},
@@ -32,6 +32,11 @@ pub struct Shutdown {
 
 pub trait RunsJobs: Send + Sync + 'static {
     fn run(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> impl Future<Output = Outcome> + Send;
+
+    /// The pools whose jobs it can run, and how many times they have been replaced.
+    fn pools(&self) -> (Vec<PoolName>, u32) {
+        Default::default()
+    }
 
     /// A runner gives a reason here while every job would fail on its machine.
     fn unfitness(&self) -> Option<String> {
@@ -75,7 +80,8 @@ pub async fn serve(link: WorkerLink, runner: impl RunsJobs, lease: Duration, shu
         last_heartbeat: None,
         blocked_places: None,
     };
-    worker.update_fitness();
+    // The scheduler must know of every worker before it judges whether one's fault is shared.
+    worker.beat();
     let (mut last_beat, mut last_job_ended) = (Instant::now(), Instant::now());
     while !(worker.is_draining() && worker.claims.is_empty()) {
         tokio::select! {
@@ -116,8 +122,10 @@ impl<R: RunsJobs> Worker<R> {
 
     fn heartbeat(&self, jobs: Vec<Progress>) -> ToScheduler {
         let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let places = if self.is_draining() || self.blocked_places.is_some() { 0 } else { self.link.concurrency };
-        ToScheduler::Heartbeat(Heartbeat { worker: self.link.id, host, places, jobs })
+        let places =
+            if self.is_draining() || self.blocked_places.is_some() { 0 } else { *self.link.concurrency.borrow() };
+        let (pools, reloads) = self.runner.pools();
+        ToScheduler::Heartbeat(Heartbeat { worker: self.link.id, host, places, jobs, pools, reloads })
     }
 
     fn claim(&mut self, offer: Offer) {

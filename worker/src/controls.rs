@@ -46,6 +46,15 @@ impl Controls {
         }
     }
 
+    pub fn note_fetched(&self) {
+        self.pulse().has_fetched = true;
+    }
+
+    /// The scheduler then gives the job to another worker, in case the fault is this one's.
+    pub fn note_cut_off(&self) {
+        self.pulse().is_cut_off = true;
+    }
+
     /// The scheduler then starts no job of this pool for `duration`.
     pub fn ease_off(&self, duration: Duration) {
         self.pulse().ease_off = Some(duration);

@@ -1,6 +1,6 @@
 //! One job, from its grant to what is reported of it.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use brake1_common::{
@@ -12,6 +12,7 @@ use brake1_common::{
     wire::{Grant, Task},
 };
 use nix::unistd::gethostname;
+use tokio::sync::watch;
 
 use crate::{Controls, RunsJobs, evaluator::ReadyPool, quotes, workspace::Workspace};
 
@@ -41,38 +42,56 @@ impl Outcome {
     }
 }
 
-pub struct Runner {
-    workspace: Workspace,
-    /// A pool that cannot be used turns its jobs away, and says why.
+/// A worker's pools. One that cannot be used turns its jobs away, and says why.
+pub struct ReadyPools {
     pools: BTreeMap<PoolName, anyhow::Result<ReadyPool>>,
+    reloads: u32,
 }
 
-impl Runner {
+impl ReadyPools {
     /// A pool's relative paths start from `config_dir`.
-    pub fn new(workspace: Workspace, pools: &BTreeMap<PoolName, Pool>, config_dir: &Path) -> Self {
-        metrics::describe_counter!(JOBS_TOTAL, "Jobs that this worker has run.");
+    pub fn new(pools: &BTreeMap<PoolName, Pool>, config_dir: &Path) -> Self {
         let set_up = |name, pool| {
             ReadyPool::new(pool, config_dir).with_context(|| format!("no model is available in the pool `{name}`"))
         };
-        Self { workspace, pools: pools.iter().map(|(name, pool)| (name.clone(), set_up(name, pool))).collect() }
+        Self { pools: pools.iter().map(|(name, pool)| (name.clone(), set_up(name, pool))).collect(), reloads: 0 }
     }
 
-    /// A service would rather not start than pause a pool for the whole fleet.
-    pub fn check_pools(&self) -> anyhow::Result<()> {
-        let fault = self.pools.values().find_map(|pool| pool.as_ref().err());
-        fault.map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault:#}")))
+    /// A service would rather not start, or not reload, than fail at every job of a pool.
+    pub fn checked(self) -> anyhow::Result<Self> {
+        let fault = self.pools.values().find_map(|pool| pool.as_ref().err()).map(|fault| anyhow::anyhow!("{fault:#}"));
+        fault.map_or(Ok(self), Err)
+    }
+}
+
+#[derive(Clone)]
+pub struct Runner {
+    workspace: Arc<Workspace>,
+    pools: watch::Sender<Arc<ReadyPools>>,
+}
+
+impl Runner {
+    pub fn new(workspace: Workspace, pools: ReadyPools) -> Self {
+        metrics::describe_counter!(JOBS_TOTAL, "Jobs that this worker has run.");
+        Self { workspace: Arc::new(workspace), pools: watch::Sender::new(Arc::new(pools)) }
+    }
+
+    /// A job that is running keeps the pool that it started with.
+    pub fn reload(&self, pools: ReadyPools) {
+        self.pools.send_modify(|own| *own = Arc::new(ReadyPools { reloads: own.reloads + 1, ..pools }));
     }
 
     /// An error means that no evaluator was started, so the job has used nothing.
     async fn evaluate(&self, review: &ReviewId, grant: &Grant, controls: &Controls) -> Result<Outcome, Stop> {
-        let ReadyPool { evaluator, secrets } = match self.pools.get(&grant.pool) {
+        let ready = self.pools.borrow().clone();
+        let ReadyPool { evaluator, secrets } = match ready.pools.get(&grant.pool) {
             Some(Ok(pool)) => pool,
             Some(Err(fault)) => return Err(Stop::new(Cause::Misconfigured, format!("{fault:#}"))),
             None => return Err(Stop::new(Cause::Misconfigured, format!("a worker has no pool `{}`", grant.pool))),
         };
         let prepare = tokio::time::timeout(
             grant.timeout.max(SHORTEST_CHECKOUT_DEADLINE),
-            self.workspace.prepare(review, grant, evaluator.needs()),
+            self.workspace.prepare(review, grant, evaluator.needs(), controls),
         );
         let files = (controls.cancel.run_until_cancelled(prepare).await)
             .ok_or_else(|| Stop::new(Cause::Interrupted, "stopped during its checkout"))?
@@ -100,6 +119,11 @@ impl Runner {
 }
 
 impl RunsJobs for Runner {
+    fn pools(&self) -> (Vec<PoolName>, u32) {
+        let ready = self.pools.borrow();
+        (ready.pools.keys().cloned().collect(), ready.reloads)
+    }
+
     fn unfitness(&self) -> Option<String> {
         self.workspace.lack_of_room()
     }

@@ -13,6 +13,6 @@ pub use self::{
     claims::{RunsJobs, Shutdown, serve},
     controls::Controls,
     evaluator::{Examined, examine},
-    job::{Outcome, Runner},
+    job::{Outcome, ReadyPools, Runner},
     workspace::{CHECKOUTS, Source, Workspace},
 };

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    path::Path,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -58,6 +59,9 @@ pub async fn run(
     mut on_line: impl FnMut(&[u8]) + Send,
 ) -> Result<Exit, Stop> {
     let cannot_run = |error| Stop::new(Cause::Crash, format!("cannot run the evaluator: {error}"));
+    if let Some(program) = spawn.command.first().map(Path::new).filter(|program| !program.exists()) {
+        return Err(Stop::new(Cause::Misconfigured, format!("{} is gone; install it again", program.display())));
+    }
     let mut command = supervisor::command(spawn.files.overlay(), &spawn.command).map_err(cannot_run)?;
     command.envs(spawn.env).current_dir(spawn.files.dir());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

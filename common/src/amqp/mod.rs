@@ -17,7 +17,10 @@ use lapin::{
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::to_raw_value;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
 use crate::{
     ids::{PoolName, WorkerId},
@@ -34,6 +37,9 @@ const TAKEN_AT_ONCE: usize = 1_024;
 const BATCH_BYTES: usize = 1 << 20;
 const MALFORMED_KEPT: i32 = 1_000;
 const MALFORMED_TOTAL: &str = "brake1_malformed_messages_total";
+
+/// Each pool has a queue. When the pools change, a link connects anew.
+pub type PoolNames = watch::Receiver<Vec<PoolName>>;
 
 #[derive(Clone)]
 pub struct Broker {
@@ -99,13 +105,22 @@ impl Broker {
 
     /// A service connects once at its start, so that a broker that is down or a wrong URL is reported at once.
     pub async fn check(&self, pools: &[PoolName]) -> anyhow::Result<()> {
-        self.connect(pools).await?.close(Ok(())).await;
+        self.connect(pools).await?.close(&Ok(())).await;
         Ok(())
     }
 
-    async fn connect_with_retries(&self, pools: &[PoolName]) -> Session {
+    /// A broker under an alarm still takes connections, so this has it confirm a message with nothing in it.
+    pub async fn takes_messages(&self) -> bool {
+        let Ok(session) = self.connect(&[]).await else { return false };
+        let confirmed = session.send(Message::new(self.inbox(), &[(); 0], Kept::ForALease)).await.await;
+        session.close(&Ok(())).await;
+        confirmed.is_ok()
+    }
+
+    async fn connect_with_retries(&self, pools: &mut PoolNames) -> Session {
         loop {
-            match self.connect(pools).await {
+            let current = pools.borrow_and_update().clone();
+            match self.connect(&current).await {
                 Ok(session) => {
                     tracing::info!("connected to RabbitMQ");
                     return session;
@@ -137,17 +152,15 @@ impl Broker {
 }
 
 impl Session {
-    /// The result is true if the link's work is done, and false if the caller must reconnect.
-    async fn close(self, ended: anyhow::Result<()>) -> bool {
+    async fn close(self, ended: &anyhow::Result<()>) {
         let close = async |connection: &Connection| {
             timeout(Duration::from_secs(1), connection.close(200, "done".into())).await.ok();
         };
         tokio::join!(close(&self.consuming), close(&self.publishing));
-        if let Err(failure) = &ended {
-            tracing::warn!("lost RabbitMQ, reconnecting: {failure:#}");
+        if let Err(failure) = ended {
+            tracing::warn!("reconnecting to RabbitMQ: {failure:#}");
             tokio::time::sleep(RECONNECT_DELAY).await;
         }
-        ended.is_ok()
     }
 
     async fn declare_quorum(&self, queue: &str, max_length: Option<i32>) -> lapin::Result<()> {

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use anyhow::anyhow;
 use lapin::types::{AMQPValue, FieldTable};
 use tokio::sync::mpsc;
 
-use super::{Broker, Kept, Message, Session, consume};
+use super::{Broker, Kept, Message, PoolNames, Session, consume};
 use crate::{
-    ids::PoolName,
     link::{Inbound, Outbound, SchedulerLink},
     wire::{ToScheduler, ToWorker},
 };
@@ -21,19 +21,21 @@ impl Broker {
     /// the scheduler has gone.
     pub fn link_scheduler(
         &self,
-        pools: Vec<PoolName>,
+        mut pools: PoolNames,
         fence: u64,
     ) -> (SchedulerLink, impl Future<Output = ()> + Send + use<>) {
         let (broker, (link, mut ends)) = (self.clone(), SchedulerLink::new());
         let carrier = async move {
             loop {
-                let session = broker.connect_with_retries(&pools).await;
+                let session = broker.connect_with_retries(&mut pools).await;
                 let address = |outbound: Vec<Outbound>| broker.address(outbound);
                 let ended = tokio::select! {
-                    ended = session.publish_all(&mut ends.outbox, UNCONFIRMED_AT_ONCE, address) => ended,
-                    ended = session.fill_inbox(&ends.inbox, fence) => ended,
-                };
-                if session.close(ended).await {
+                                    ended = session.publish_all(&mut ends.outbox, UNCONFIRMED_AT_ONCE, address) => ended,
+                                    ended = session.fill_inbox(&ends.inbox, fence) => ended,
+                Ok(()) = pools.changed() => Err(anyhow!("the pools have changed")),
+                                };
+                session.close(&ended).await;
+                if ended.is_ok() {
                     return;
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use futures_util::{FutureExt as _, StreamExt as _, future::try_join_all, stream::FuturesUnordered};
 use lapin::{
     Acker, Channel, Consumer,
@@ -11,7 +11,7 @@ use lapin::{
 };
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Broker, Kept, Message, RECONNECT_DELAY, Session, consume};
+use super::{Broker, Kept, Message, PoolNames, RECONNECT_DELAY, Session, consume};
 use crate::{
     ids::{PoolName, WorkerId},
     link::{Offer, WorkerEnds, WorkerLink},
@@ -27,15 +27,20 @@ impl Broker {
     /// The returned future connects, and reconnects, until the worker has gone.
     pub fn link_worker(
         &self,
-        pools: Vec<PoolName>,
+        mut pools: PoolNames,
         concurrency: usize,
     ) -> (WorkerLink, impl Future<Output = ()> + Send + use<>) {
         let (broker, (link, mut ends)) = (self.clone(), WorkerLink::new(concurrency));
         let carrier = async move {
             loop {
-                let session = broker.connect_with_retries(&pools).await;
-                let ended = session.carry_worker(&pools, &mut ends).await;
-                if session.close(ended).await {
+                let session = broker.connect_with_retries(&mut pools).await;
+                let current = pools.borrow().clone();
+                let ended = tokio::select! {
+                    ended = session.carry_worker(&current, &mut ends) => ended,
+                    Ok(()) = pools.changed() => Err(anyhow!("the pools have changed")),
+                };
+                session.close(&ended).await;
+                if ended.is_ok() {
                     return;
                 }
             }

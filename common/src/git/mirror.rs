@@ -10,25 +10,41 @@ use std::{
 use anyhow::Context as _;
 use tokio::sync::Mutex;
 
-use super::{CacheBound, Credential, Git};
+use super::{CacheBound, Credential, Git, Stalled, listing::Listings};
 use crate::ids::{Digest, Sha};
 
 /// Trimming is spaced out, since measuring a large cache takes a while.
 const TRIM_INTERVAL: Duration = Duration::from_mins(1);
-const LISTING_DEADLINE: Duration = Duration::from_mins(1);
+pub const FETCH_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// Whoever has a mirror's lock may fetch into it. The lock tells when a fetch last stalled.
+pub(super) type Lock = Mutex<Option<Instant>>;
 
 pub struct Mirrors {
-    root: PathBuf,
+    pub(super) root: PathBuf,
+    pub(super) listings: Listings,
+    /// A fetch is given up once it has made no progress for this long.
+    fetch_timeout: Duration,
     /// Each mirror takes one fetch at a time, so that jobs that need the same commit download it once.
     /// Every user of a mirror keeps a reference to its lock, which shows that the mirror is in use.
-    fetching: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+    fetching: Mutex<HashMap<String, Arc<Lock>>>,
     /// The bound is paired with the time when it is next enforced.
     bound: Option<(CacheBound, Mutex<Instant>)>,
 }
 
 impl Mirrors {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, fetching: Mutex::default(), bound: None }
+        Self {
+            root,
+            listings: Listings::default(),
+            fetch_timeout: FETCH_TIMEOUT,
+            fetching: Mutex::default(),
+            bound: None,
+        }
+    }
+
+    pub fn with_fetch_timeout(self, fetch_timeout: Duration) -> Self {
+        Self { fetch_timeout, ..self }
     }
 
     pub fn within(self, bound: CacheBound) -> Self {
@@ -54,41 +70,34 @@ impl Mirrors {
         *due = Instant::now() + TRIM_INTERVAL;
     }
 
-    /// The matching refs come as `ls-remote` prints them, with the symbolic ones spelled out.
-    pub async fn remote_refs(
-        &self,
-        url: &str,
-        credential: Option<&Credential>,
-        patterns: &[&str],
-    ) -> anyhow::Result<String> {
-        tokio::fs::create_dir_all(&self.root)
-            .await
-            .with_context(|| format!("cannot create {}", self.root.display()))?;
-        // The root is no repository, and naming it as one keeps out the settings of any repository around it.
-        let outside = Git::bare(self.root.clone()).signed_in(url, credential);
-        let args = [&["ls-remote", "--symref", "--", url], patterns].concat();
-        let listed = tokio::time::timeout(LISTING_DEADLINE, outside.text(&args)).await;
-        listed.context("no answer in a minute").flatten().with_context(|| format!("cannot read {url}"))
-    }
-
     /// The mirror of `url` is fetched into only if it lacks one of these commits or their history.
     pub async fn holding(&self, url: &str, credential: Option<&Credential>, commits: &[&Sha]) -> anyhow::Result<Git> {
         let name = Digest::of([url]).short().to_owned();
         let lock = self.fetching.lock().await.entry(name.clone()).or_default().clone();
-        let fetching = lock.lock().await;
+        let called_at = Instant::now();
+        let mut stalled_at = lock.lock().await;
         let mirror = Git { _in_use: Some(lock.clone()), ..Git::bare(self.root.join(format!("{name}.git"))) };
         if mirror.has_pinned(commits).await? {
             return Ok(mirror);
         }
-        let mut fetched = mirror.fetch(url, credential, commits).await;
+        // All who have waited for a fetch that stalled would otherwise wait as long again, one after the other.
+        let has_just_stalled = stalled_at.is_some_and(|at| at > called_at);
+        let mut fetched = if has_just_stalled {
+            Err(Stalled(self.fetch_timeout).into())
+        } else {
+            mirror.fetch(url, credential, commits, self.fetch_timeout).await
+        };
         if let Err(error) = &fetched
             && mirror.is_damaged(error).await
         {
             tracing::warn!("{} is damaged, and is fetched anew", mirror.dir.display());
             tokio::fs::remove_dir_all(&mirror.dir).await?;
-            fetched = mirror.fetch(url, credential, commits).await;
+            fetched = mirror.fetch(url, credential, commits, self.fetch_timeout).await;
         }
-        drop(fetching);
+        if !has_just_stalled && fetched.as_ref().is_err_and(anyhow::Error::is::<Stalled>) {
+            *stalled_at = Some(Instant::now());
+        }
+        drop(stalled_at);
         self.trim().await;
         fetched.map(|()| mirror).with_context(|| format!("cannot fetch from {url}"))
     }
@@ -108,7 +117,13 @@ impl Git {
         Ok(touched.is_ok() && self.try_run(&verify.collect::<Vec<_>>()).await?.status.success())
     }
 
-    async fn fetch(&self, url: &str, credential: Option<&Credential>, commits: &[&Sha]) -> anyhow::Result<()> {
+    async fn fetch(
+        &self,
+        url: &str,
+        credential: Option<&Credential>,
+        commits: &[&Sha],
+        timeout: Duration,
+    ) -> anyhow::Result<()> {
         if !self.dir.join("objects").exists() {
             tokio::fs::create_dir_all(&self.dir).await?;
             let format = commits.first().map_or("--object-format=sha1", |sha| sha.object_format());
@@ -118,11 +133,16 @@ impl Git {
             // No other git writes here, so a lock is one that a killed fetch left.
             tokio::fs::remove_file(self.dir.join(pin(commit) + ".lock")).await.ok();
         }
-        let options = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--", url];
+        let options = ["fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--", url];
         let mut refspecs: Vec<_> = commits.iter().map(|sha| format!("+{sha}:{}", pin(sha))).collect();
         refspecs.dedup();
-        let args: Vec<_> = options.into_iter().chain(refspecs.iter().map(String::as_str)).collect();
-        self.signed_in(url, credential).run(&args).await.map(drop)
+        // Git tells of no progress while it unpacks a few objects, however large they are, so it keeps every pack.
+        let args: Vec<_> = ["-c", "fetch.unpackLimit=1"]
+            .into_iter()
+            .chain(options)
+            .chain(refspecs.iter().map(String::as_str))
+            .collect();
+        self.signed_in(url, credential).run_while_it_progresses(&args, timeout).await
     }
 
     /// `git fsck` is slow, so it is not run when the network is what has failed.

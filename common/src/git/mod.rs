@@ -5,6 +5,7 @@ mod change;
 mod credential;
 mod edits;
 pub mod hunks;
+mod listing;
 mod mirror;
 mod objects;
 mod patch;
@@ -17,13 +18,15 @@ use std::{
 };
 
 use anyhow::{Context as _, bail};
-use tokio::process::Command;
+use bstr::ByteSlice as _;
+use tokio::{io::AsyncReadExt as _, process::Command};
 
 pub use self::{
     cache_bound::{CacheBound, free_bytes},
     change::{ChangedFile, Entry, Mode},
     credential::Credential,
-    mirror::Mirrors,
+    listing::{RefKind, Refs},
+    mirror::{FETCH_TIMEOUT, Mirrors},
     objects::{Blob, Objects},
     patch::Patch,
 };
@@ -31,6 +34,7 @@ use crate::{ids::Sha, process_group::ProcessGroup};
 
 /// The deadline leaves time for the first fetch of a very large repository.
 const DEADLINE: Duration = Duration::from_mins(30);
+const PROGRESS_KEPT: usize = 16 << 10;
 
 /// Git sets these variables for its hooks, and they would point a command at the wrong repository or history.
 const REPOSITORY_VARIABLES: [&str; 10] = [
@@ -46,6 +50,10 @@ const REPOSITORY_VARIABLES: [&str; 10] = [
     "GIT_LITERAL_PATHSPECS",
 ];
 
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("git made no progress for {0:?}; check the network, or raise `fetch_timeout`")]
+pub struct Stalled(Duration);
+
 #[derive(Clone, Debug)]
 pub struct Git {
     dir: PathBuf,
@@ -54,7 +62,7 @@ pub struct Git {
     /// The credential is paired with the only URL that it may be sent to.
     credential: Option<(String, Credential)>,
     /// A mirror is not evicted while this reference to its lock lives.
-    _in_use: Option<std::sync::Arc<tokio::sync::Mutex<()>>>,
+    _in_use: Option<std::sync::Arc<mirror::Lock>>,
 }
 
 impl Git {
@@ -124,6 +132,38 @@ impl Git {
             bail!("git {verb} failed: {}", complaint(&output));
         }
         Ok(output.stdout)
+    }
+
+    /// Runs a command that reports its progress, for as long as it does. A large transfer can take any time, and one that
+    /// hangs is still noticed.
+    async fn run_while_it_progresses(&self, args: &[&str], longest_silence: Duration) -> anyhow::Result<()> {
+        let git = self.command(args).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let mut git = git.context("cannot run git; install it and put it on the PATH")?;
+        let (group, mut said, mut stderr) =
+            (ProcessGroup::of(&git), Vec::new(), git.stderr.take().context("git has no pipe")?);
+        let status = loop {
+            let next = async {
+                tokio::select! {
+                    biased;
+                    Ok(1..) = stderr.read_buf(&mut said) => None,
+                    status = git.wait() => Some(status),
+                }
+            };
+            if let Some(status) =
+                tokio::time::timeout(longest_silence, next).await.map_err(|_| Stalled(longest_silence))?
+            {
+                break status?;
+            }
+            said.drain(..said.len().saturating_sub(PROGRESS_KEPT));
+        };
+        group.release();
+        if !status.success() {
+            let is_progress =
+                |line: &&[u8]| ["objects:", "deltas:", "remote: Total"].iter().any(|word| line.contains_str(word));
+            let stderr = bstr::join("\n", said.split(|byte| b"\r\n".contains(byte)).filter(|line| !is_progress(line)));
+            bail!("git {} failed: {}", args[0], complaint(&Output { status, stdout: Vec::new(), stderr }));
+        }
+        Ok(())
     }
 
     pub async fn text<S: AsRef<OsStr>>(&self, args: &[S]) -> anyhow::Result<String> {

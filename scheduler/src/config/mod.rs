@@ -11,7 +11,7 @@ mod settings;
 pub(crate) mod toml_file;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
@@ -19,7 +19,8 @@ use std::{
 
 use anyhow::Context as _;
 use brake1_common::{
-    ids::PoolName,
+    git::FETCH_TIMEOUT,
+    ids::{Digest, PoolName},
     pool::{self, Pool, Usd, WrittenDuration},
     usage::Money,
 };
@@ -46,6 +47,9 @@ pub struct Config {
     pub store: Service,
     /// Relative paths in the file start from here.
     pub dir: PathBuf,
+    pub fetch_timeout: Duration,
+    /// The file as it was written, to tell what a reload has changed.
+    written: toml::Table,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -63,6 +67,7 @@ struct WrittenConfig {
     apply: Apply,
     retry_delay: Option<WrittenDuration>,
     lease: Option<Spanned<WrittenDuration>>,
+    fetch_timeout: Option<Spanned<WrittenDuration>>,
     max_review_usd: Option<Spanned<Usd>>,
     budgets: Vec<Spanned<Budget>>,
     policy: WrittenPolicy,
@@ -113,13 +118,19 @@ impl Config {
                 file.error_at(ceiling.span().start, "`max_review_usd` must be above zero, or no round could open")
             );
         }
+        if let Some(timeout) = written.fetch_timeout.as_ref().filter(|timeout| timeout.get_ref().0.is_zero()) {
+            return Err(
+                file.error_at(timeout.span().start, "`fetch_timeout` must be above zero, or no fetch could finish")
+            );
+        }
         check_fallbacks(&written.pools, &file)?;
         check_budgets(&written.budgets, &file)?;
         if written.pools.is_empty() {
             written.pools.insert(PoolName::default(), Spanned::new(0..0, toml::from_str(pool::unconfigured())?));
         }
-        for data_dir in [&mut written.scheduler.data_dir, &mut written.worker.data_dir].into_iter().flatten() {
-            *data_dir = dir.join(&data_dir);
+        let token_files = written.scheduler.tokens.iter_mut().map(|token| &mut token.file);
+        for path in token_files.chain([&mut written.scheduler.data_dir, &mut written.worker.data_dir]).flatten() {
+            *path = dir.join(&path);
         }
         let lease = written.lease.map_or(Duration::from_secs(30), |lease| lease.get_ref().0);
         let github = written
@@ -129,7 +140,11 @@ impl Config {
         let public_url = written.scheduler.public_url.clone();
         let github = github.transpose()?.map(|github| GithubConfig { public_url, ..github });
         let timing = github.clone().unwrap_or_default();
+        let table: toml::Table = file.parse()?;
         let settings = Settings {
+            policy_digest: Digest::of(
+                ["policy", "apply", "floor"].map(|key| serde_json::json!(table.get(key)).to_string()),
+            ),
             sweep: timing.sweep,
             ci_quiet: timing.ci_quiet,
             ci_timeout: timing.ci_timeout,
@@ -151,7 +166,49 @@ impl Config {
             queue: written.queue.or("BRAKE1_AMQP_URL"),
             store: written.store.or("BRAKE1_REDIS_URL"),
             dir,
+            fetch_timeout: written.fetch_timeout.map_or(FETCH_TIMEOUT, |timeout| timeout.get_ref().0),
+            written: table,
         })
+    }
+
+    /// The keys whose values differ, such as `budgets`, `pools.spare` or `scheduler.listen`.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let [own, others] = [self, other].map(Self::by_key);
+        let keys: BTreeSet<_> = own.keys().chain(others.keys()).collect();
+        keys.into_iter().filter(|key| own.get(*key) != others.get(*key)).cloned().collect()
+    }
+
+    fn by_key(&self) -> BTreeMap<String, &toml::Value> {
+        let mut values = BTreeMap::new();
+        for (key, value) in &self.written {
+            match value.as_table().filter(|_| ["scheduler", "worker", "pools"].contains(&key.as_str())) {
+                Some(table) => values.extend(table.iter().map(|(inner, value)| (format!("{key}.{inner}"), value))),
+                None => drop(values.insert(key.clone(), value)),
+            }
+        }
+        values
+    }
+
+    /// Whether a running service can take a new value of this key.
+    pub fn is_reloaded(key: &str) -> bool {
+        let keys = [
+            "floor",
+            "apply",
+            "retry_delay",
+            "max_review_usd",
+            "budgets",
+            "policy",
+            "scheduler.repos",
+            "scheduler.tokens",
+        ];
+        keys.contains(&key) || key.starts_with("pools.")
+    }
+
+    /// This configuration, with the timing that the service was started with.
+    pub fn timed_as(mut self, started: &Self) -> Self {
+        let Settings { lease, watch_interval, sweep, ci_quiet, ci_timeout, .. } = started.settings;
+        self.settings = Settings { lease, watch_interval, sweep, ci_quiet, ci_timeout, ..self.settings };
+        self
     }
 }
 

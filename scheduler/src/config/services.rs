@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, time::Duration};
 
-use anyhow::{Context as _, ensure};
-use brake1_common::ids::ReviewId;
+use anyhow::{Context as _, bail, ensure};
+use brake1_common::{ids::ReviewId, text};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,23 @@ pub enum Role {
 pub struct Token {
     pub name: String,
     pub role: Role,
-    pub env: String,
+    env: Option<String>,
+    /// A file is read again at each reload, which a process's environment cannot be.
+    pub(super) file: Option<PathBuf>,
+}
+
+impl Token {
+    pub fn secret(&self) -> anyhow::Result<SecretString> {
+        match (&self.env, &self.file) {
+            (Some(variable), None) => secret_in(variable),
+            (None, Some(file)) => {
+                // The name is not repeated, since it may be the token itself, written here by mistake.
+                let bytes = std::fs::read(file).context("cannot read its `file`")?;
+                Ok(text::decode(&bytes).trim().into())
+            }
+            _ => bail!("give it either `env` or `file`"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -2,13 +2,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use brake1_common::{ids::PoolName, pool::Pool, usage::Money, window::Window};
+use brake1_common::{
+    ids::{Digest, PoolName},
+    pool::Pool,
+    usage::Money,
+    window::Window,
+};
 
 use super::budget::Budget;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub floor: usize,
+    /// This changes with any key that bears on a repository's policy.
+    pub policy_digest: Digest,
     pub retry_delay: Duration,
     pub lease: Duration,
     /// A review with an open round is read this often, in case of a push.

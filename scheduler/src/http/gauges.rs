@@ -61,6 +61,9 @@ fn show(Overview { pools, budgets, workers, reviews }: &Overview) {
         set("brake1_reviews", "Open reviews.", &[("state", &name_of(state))], count as f64);
     }
     set("brake1_workers", "Workers heard from within a lease.", &[], workers.len() as f64);
+    let benched = workers.iter().filter(|worker| !worker.benched.is_empty());
+    let help = "Workers that are kept from a pool or a repository, for a fault that may be their own.";
+    set("brake1_workers_benched", help, &[], benched.count() as f64);
     let places = workers.iter().map(|worker| worker.places as f64).sum::<f64>().abs();
     set("brake1_worker_places", "How many jobs those workers can run at once.", &[], places);
 }

@@ -10,10 +10,11 @@ use hmac::{Hmac, KeyInit as _, Mac as _};
 use secrecy::{ExposeSecret as _, SecretString};
 use sha2::Sha256;
 use subtle::ConstantTimeEq as _;
+use tokio::sync::watch;
 
 use super::{extract::header, failure::Failure};
 use crate::{
-    config::{Role, Token, secret_in},
+    config::{Role, Token},
     rules::review::Actor,
 };
 
@@ -30,7 +31,7 @@ const SHORTEST_SAFE_TOKEN: usize = 20;
 
 #[derive(Clone)]
 pub struct Tokens {
-    holders: Arc<[Holder]>,
+    holders: watch::Sender<Arc<[Arc<Holder>]>>,
     /// All senders share this rate: behind a proxy, an address is whatever its sender claims.
     unknown: Arc<Rate>,
 }
@@ -71,7 +72,7 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
 impl Tokens {
     /// Takes each token's name, role and value.
     pub fn new(tokens: impl IntoIterator<Item = (String, Role, SecretString)>) -> anyhow::Result<Self> {
-        let mut holders: Vec<Holder> = Vec::new();
+        let mut holders: Vec<Arc<Holder>> = Vec::new();
         for (name, role, secret) in tokens {
             let secret = secret.expose_secret().trim();
             let digest = Digest::of([secret]);
@@ -83,20 +84,25 @@ impl Tokens {
             if secret.len() < SHORTEST_SAFE_TOKEN {
                 tracing::warn!("the token `{name}` could be guessed; use {SHORTEST_SAFE_TOKEN} random letters or more");
             }
-            holders.push(Holder { actor: Actor { name, role }, digest, rate: Rate::new(OF_EACH_TOKEN) });
+            holders.push(Arc::new(Holder { actor: Actor { name, role }, digest, rate: Rate::new(OF_EACH_TOKEN) }));
         }
-        Ok(Self { holders: holders.into(), unknown: Arc::new(Rate::new(OF_UNKNOWN_TOKENS)) })
+        Ok(Self { holders: watch::Sender::new(holders.into()), unknown: Arc::new(Rate::new(OF_UNKNOWN_TOKENS)) })
     }
 
-    pub fn from_env(configured: &[Token]) -> anyhow::Result<Self> {
-        let read = |Token { name, role, env }: &Token| {
-            Ok((name.clone(), *role, secret_in(env).with_context(|| format!("the token `{name}` has no value"))?))
+    pub fn read(configured: &[Token]) -> anyhow::Result<Self> {
+        let read = |token @ Token { name, role, .. }: &Token| {
+            Ok((name.clone(), *role, token.secret().with_context(|| format!("the token `{name}` has no value"))?))
         };
         Self::new(configured.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?)
     }
 
-    pub(crate) fn holders(&self) -> &[Holder] {
-        &self.holders
+    /// Every copy of these tokens then has the others' holders, and a session of a token that has gone ends.
+    pub fn replace_with(&self, others: &Self) {
+        self.holders.send_replace(others.holders());
+    }
+
+    pub(crate) fn holders(&self) -> Arc<[Arc<Holder>]> {
+        self.holders.borrow().clone()
     }
 
     pub(crate) fn count_unknown(&self) -> Result<(), Failure> {
@@ -104,10 +110,11 @@ impl Tokens {
     }
 
     /// Counts a request against its token. That is looked up first, so no flood of unknown ones locks anybody out.
-    pub(crate) fn admit(&self, token: &str, advice: &str) -> Result<&Holder, Failure> {
+    pub(crate) fn admit(&self, token: &str, advice: &str) -> Result<Arc<Holder>, Failure> {
         let digest = Digest::of([token.trim()]);
-        let matches = |holder: &&Holder| holder.digest.as_str().as_bytes().ct_eq(digest.as_str().as_bytes()).into();
-        let Some(holder) = self.holders.iter().find(matches) else {
+        let matches =
+            |holder: &&Arc<Holder>| holder.digest.as_str().as_bytes().ct_eq(digest.as_str().as_bytes()).into();
+        let Some(holder) = self.holders().iter().find(matches).cloned() else {
             self.count_unknown()?;
             return Err(Failure::new(StatusCode::UNAUTHORIZED, format!("the token is unknown; {advice}")));
         };
@@ -116,7 +123,7 @@ impl Tokens {
 }
 
 impl Holder {
-    pub fn admit(&self) -> Result<&Self, Failure> {
+    pub fn admit(self: Arc<Self>) -> Result<Arc<Self>, Failure> {
         let (name, rate) = (&self.actor.name, 1.0 / OF_EACH_TOKEN.replenish_interval().as_secs_f64());
         self.rate.count(|| format!("the token `{name}` is over its limit of {rate:.0} requests a second"))?;
         Ok(self)

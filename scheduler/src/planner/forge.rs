@@ -1,6 +1,6 @@
 //! Where changes live. A forge names a review's refs and tells where they stand.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use async_trait::async_trait;
@@ -75,6 +75,16 @@ pub trait Forge: Send + Sync {
 
     /// Reads the refs afresh. None if the branch is gone, and the error `Missing` if it only seems so.
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>>;
+
+    /// As `locate`, where it will do that the refs were read up to `max_age` ago.
+    async fn locate_within(
+        &self,
+        subject: &Subject,
+        last: Option<&Position>,
+        _max_age: Duration,
+    ) -> anyhow::Result<Option<Position>> {
+        self.locate(subject, last).await
+    }
 
     /// A repository that holds the commits of a position.
     async fn git(&self, subject: &Subject, position: &Position) -> anyhow::Result<Git>;

@@ -9,10 +9,11 @@ mod preview;
 mod succession;
 mod wanted;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use brake1_common::ids::Digest;
+use tokio::sync::watch;
 
 use self::naming::is_commit;
 pub use self::{
@@ -57,6 +58,11 @@ impl Planner {
             config.policy.under(&file.name, &file.bytes, &config.settings)?;
         }
         Ok(Self { config, forges, trial_policy })
+    }
+
+    /// The planner of a writer whose configuration never changes.
+    pub fn for_good(self: &Arc<Self>) -> watch::Receiver<Arc<Self>> {
+        watch::channel(self.clone()).1
     }
 
     pub fn settings(&self) -> &Settings {
@@ -117,7 +123,9 @@ impl Planner {
 
     async fn try_to_read(&self, mut read: Read, stores: Stores<'_>) -> anyhow::Result<Reading> {
         let forge = self.forge(&read.subject)?;
-        let (mut position, mut renamed_to) = (forge.locate(&read.subject, Some(&read.position)).await?, None);
+        let max_age = if read.is_routine { self.settings().lease / 2 } else { Duration::ZERO };
+        let (mut position, mut renamed_to) =
+            (forge.locate_within(&read.subject, Some(&read.position), max_age).await?, None);
         if position.as_ref().is_none_or(|now| now.baseline.head != read.position.baseline.head)
             && let Some(branch) = forge.renamed_to(&read.subject, &read.position.baseline.head).await?
         {

@@ -158,7 +158,9 @@ impl Planner {
             Err(Failure::Repository(error)) => return Err(error),
         };
         if let Some(round) = carriable.filter(|round| policy.carry && round.baseline != baseline)
-            && carrying::saw_the_same(&round, &plan.position, &assembly, &git, stores).await?
+            && (carrying::saw_the_same(&round, &plan.position, &assembly, &git, stores).await)
+                .inspect_err(|error| tracing::warn!("cannot tell whether round {} carries: {error:#}", round.round))
+                .unwrap_or(false)
         {
             plan.carries = Some(round.round);
         }
@@ -188,6 +190,7 @@ impl Planner {
             escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
             required_checks,
             trial,
+            operators_policy: Some(self.settings().policy_digest.clone()),
             deviations: self.trial_policy.iter().map(tried).collect(),
             ..Terms::default()
         }

@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brake1_common::{
-    answer::Cause,
-    ids::{JobId, PoolName, ReviewId, Sha},
+    answer::{Cause, Stop},
+    ids::{PoolName, ReviewId, Sha},
     own_stop::OwnStop,
     wire::{Reply, ToScheduler},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     money::{Account, AccountKey, Budgets},
     pools::{Outage, Pools},
     reads::{Position, Seen, Subject, Trial},
-    review::{Action, Actor, HumanOnly, Move, Notice, Reading, Refusal, Review, Shared},
+    retiming::Retiming,
+    review::{Action, Actor, Count, HumanOnly, Job, Move, Notice, Reading, Refusal, Review, Shared},
 };
 use crate::config::{Role, Settings, Window};
 
@@ -68,10 +69,13 @@ pub enum Command {
     },
     // The workers ran in this very process before it ended, so none of their jobs can be running still.
     InterruptRunningJobs,
-    // A restart is how a credential or a program gets mended, so it ends the pauses that waiting would not.
+    // A restart or a reload is how a credential or a program gets mended, so it ends the pauses that waiting would not.
     AssumePoolsMended,
     // The command that runs this gate has lost its caller.
     Unattend,
+    /// The wall clock has been set by this much. The accounts are those of the days that are open by its new time.
+    StepClock(SignedDuration, Vec<Account>),
+    Reload(Box<Settings>),
 }
 
 /// A subject that has just been found at a position.
@@ -137,6 +141,7 @@ impl Gate {
         let shared = Shared { settings, pools, budgets, now, is_passive, is_unattended, changed, actions };
         let mut gate = Self { reviews: Default::default(), shared, heads, timers, reworded };
         let ids: Vec<_> = reviews.into_iter().map(|review| gate.insert(review)).collect();
+        gate.retime(Retiming::Start(now));
         for step in [Review::wake, Review::yield_if_overdrawn] {
             ids.iter().for_each(|id| _ = gate.with(id, step));
         }
@@ -202,7 +207,22 @@ impl Gate {
             }
             Command::Reconcile { repo, listed } => self.reconcile(repo, &listed)?,
             Command::InterruptRunningJobs => {
-                self.stop(self.shared.pools.workers.heard.keys().cloned().collect(), &OwnStop::ProcessEnded);
+                for id in ids(self.reviews().filter(|review| review.history().jobs.any_unaccounted())) {
+                    self.with(&id, Review::bury_jobs);
+                }
+            }
+            Command::StepClock(step, accounts) => {
+                self.shared.budgets.take_in(accounts, now);
+                self.retime(Retiming::Step(step));
+                self.with_each(Review::update);
+            }
+            Command::Reload(settings) => {
+                let has_new_policy = settings.policy_digest != self.shared.settings.policy_digest;
+                self.shared.pools.withdraw_from_all_but(&settings);
+                self.shared.budgets = std::mem::take(&mut self.shared.budgets).reloaded(&settings.budgets, now);
+                self.shared.settings = *settings;
+                self.with_each(|review, shared| review.reload(has_new_policy, shared));
+                self.with_each(Review::yield_if_overdrawn);
             }
             Command::Unattend => self.shared.is_unattended = true,
             Command::AssumePoolsMended => {
@@ -211,12 +231,17 @@ impl Gate {
             }
         }
         for job in self.shared.pools.newly_stalled(&self.shared.settings, now) {
-            if job.starts_afresh {
+            let keeps_money_from_others =
+                |review: &Review| !self.shared.settings.budgets.is_empty() && review.reserves_money();
+            if job.starts_afresh && !self.review(&job.id.review).is_some_and(keeps_money_from_others) {
                 self.reworded.insert(job.id.review);
             } else {
                 // The job's round may have its floor, and then it stops waiting.
                 self.with(&job.id.review, |review, shared| review.update(shared));
             }
+        }
+        for id in self.shared.pools.workers.take_awaiting() {
+            self.with(&id, Review::update);
         }
         Ok(())
     }
@@ -256,10 +281,10 @@ impl Gate {
 
     /// When `poll` next has something to do without a command.
     pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
-        let Shared { settings, pools, budgets, .. } = &self.shared;
+        let Shared { pools, budgets, .. } = &self.shared;
         let midnight = budgets.waiters().next().map(|_| Window::Day.end(budgets.today()));
         let timer = self.timers.first().map(|(at, _)| *at);
-        [pools.next_deadline(settings.lease, now), midnight, timer].into_iter().flatten().min()
+        [pools.next_deadline(now), midnight, timer].into_iter().flatten().min()
     }
 
     fn set_time(&mut self, now: Timestamp) {
@@ -269,6 +294,16 @@ impl Gate {
 
     fn with<T>(&mut self, id: &ReviewId, act: impl FnOnce(&mut Review, &mut Shared) -> T) -> Option<T> {
         Some(act(&mut self.reviews.get_mut(id)?.review, &mut self.shared))
+    }
+
+    /// Takes the reviews in the order of their ids, so that the rules stay a function of their input.
+    fn with_each(&mut self, act: impl Fn(&mut Review, &mut Shared)) {
+        BTreeSet::from_iter(ids(self.reviews())).iter().for_each(|id| _ = self.with(id, &act));
+    }
+
+    fn retime(&mut self, retiming: Retiming) {
+        self.shared.pools.retime(retiming);
+        self.reviews.values_mut().for_each(|tracked| tracked.review.retime(retiming, &self.shared));
     }
 
     fn change(&mut self, id: &ReviewId, edit: impl FnOnce(&mut Review)) -> Result<(), Refusal> {
@@ -294,7 +329,9 @@ impl Gate {
 
     /// A pull request that is reopened takes over from its branch's review, or it would be a way out of that.
     fn rejoin_branch(&mut self, id: &ReviewId) {
-        if !self.review(id).is_some_and(|review| review.subject().pull.is_some() && review.is_at_rest()) {
+        if !self.review(id).is_some_and(|review| {
+            review.subject().pull.is_some() && review.is_closed() && !review.history().jobs.iter().any(Job::is_live)
+        }) {
             return;
         }
         let is_of_branch =
@@ -345,7 +382,7 @@ impl Gate {
 
     fn order(&mut self, pool: &PoolName, order: PoolOrder, by: &Actor, now: Timestamp) -> Result<(), Refusal> {
         let Shared { settings, pools, .. } = &mut self.shared;
-        match order {
+        let pause = match order {
             PoolOrder::Pause { .. } if by.role < Role::Human => return Err(Refusal::NeedsHuman(HumanOnly::Pause)),
             PoolOrder::Resume if by.role < Role::Human => return Err(Refusal::NeedsHuman(HumanOnly::Resume)),
             _ if !settings.pools.contains_key(pool) => {
@@ -354,9 +391,17 @@ impl Gate {
                     known: settings.pools.keys().cloned().collect(),
                 });
             }
-            PoolOrder::Pause { reason } => pools.pause(pool, OwnStop::Paused { by: &by.name, reason }.into(), now),
-            PoolOrder::Resume => pools.resume(pool, |_| true, now),
+            PoolOrder::Pause { reason } => Some(Stop::from(OwnStop::Paused { by: &by.name, reason }).shortened()),
+            PoolOrder::Resume => None,
+        };
+        match &pause {
+            Some(stop) => pools.pause(pool, stop.clone(), now),
+            None => {
+                pools.resume(pool, |_| true, now);
+                pools.workers.end_waits(|_| true, now);
+            }
         }
+        self.shared.count(Count::Order { pool: pool.clone(), by: by.name.clone(), pause });
         Ok(())
     }
 
@@ -379,15 +424,10 @@ impl Gate {
                 self.with(&report.claim.job.review.clone(), |review, shared| review.report(report, shared));
             }
             ToScheduler::Echo { sent_at } => {
-                let silent = self.shared.pools.workers.echo(sent_at, self.shared.settings.lease, now);
-                self.stop(silent, &OwnStop::WorkerSilent);
+                for job in self.shared.pools.workers.echo(sent_at, self.shared.settings.lease, now) {
+                    self.with(&job.review, |review, shared| review.stop(&job, OwnStop::WorkerSilent.into(), shared));
+                }
             }
-        }
-    }
-
-    fn stop(&mut self, jobs: Vec<JobId>, why: &OwnStop) {
-        for job in jobs {
-            self.with(&job.review, |review, shared| review.stop(&job, why.clone().into(), shared));
         }
     }
 

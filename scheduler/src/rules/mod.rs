@@ -6,6 +6,7 @@ mod gate;
 pub mod money;
 pub mod pools;
 pub mod reads;
+mod retiming;
 pub mod review;
 
 pub use self::gate::{Changes, Command, Gate, Listed, Opening, PoolOrder, Stored};

@@ -140,7 +140,8 @@ structs! { reads:
     Terms {
         pool: PoolName, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
         required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>,
-        still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>
+        still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>,
+        operators_policy: Option<Digest>
     }
     RefusedApply { rules: Vec<String>, by_operator: bool }
     Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel>, made_from: Option<MadeFrom> }
@@ -187,12 +188,13 @@ structs! { review:
     Job {
         round: u32, attempt: u32, task: Task, pool: PoolName, allowance: Allowance, state: JobState, refusals: u32,
         singled_out: u32, turned_away_at: Option<Timestamp>, #[serde(rename = "is_carried")] is_kept: bool,
-        is_collected: bool
+        is_collected: bool, was_halted: bool
     }
     Run {
         claim: Claim, started_at: Timestamp, model: String, declared_class: Option<Class>, price: Price,
         usage: Option<Usage>, uncounted: Money, reported: bool, leads: bool, booked: Booked,
-        resumes: Option<u32>, transcript: Option<TranscriptUse>
+        resumes: Option<u32>, transcript: Option<TranscriptUse>, one_request: Option<Money>,
+        #[serde(default)] timeout: Duration, is_dead: bool
     }
     KeptFinding {
         id: FindingId, round: u32, merged: Merged, is_checked: bool, is_shown: bool,
@@ -269,6 +271,6 @@ structs! { config: BudgetName { limit: Money, window: Window, repos: Option<Stri
 structs! { pools:
     Outage {
         stop: Stop, until: Timestamp, strikes: u32, width: usize, is_slight: bool, last_probe: Option<JobId>,
-        told: Option<Cause>
+        told: Option<Cause>, was_resumed: bool
     }
 }

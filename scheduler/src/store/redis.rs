@@ -175,6 +175,15 @@ impl RedisStore {
         self.query(&redis::Cmd::get(self.key("lease"))).await
     }
 
+    /// A standby says that it could take over, which holds for a lease.
+    pub async fn offer_to_take_over(&self) {
+        self.query::<()>(&redis::Cmd::pset_ex(self.key("standby"), 1, self.lease.as_millis() as u64)).await.ok();
+    }
+
+    pub async fn has_standby(&self) -> bool {
+        self.query(&redis::Cmd::exists(self.key("standby"))).await.unwrap_or(false)
+    }
+
     /// Ends only once the lease is lost.
     pub async fn keep_lease(&self) -> Fenced {
         loop {

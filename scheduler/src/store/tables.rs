@@ -11,7 +11,7 @@ use super::{
 };
 use crate::rules::{
     Changes, Stored,
-    money::{Account, day_of, first_open_day},
+    money::{Account, day_of, open_days},
     review::{Review, Shared},
 };
 
@@ -112,9 +112,12 @@ impl dyn Store {
         let outages = self.records::<records::Outage>(Table::Outages).await?.into_iter();
         let outages =
             outages.map(|(pool, outage)| Ok((pool.parse()?, outage.value()))).collect::<anyhow::Result<_>>()?;
-        // The last scheduler's clock may have been just past a midnight that this one has not reached.
-        let accounts = self.accounts(first_open_day(day_of(now)), day_of(now).saturating_add(1.day())).await?;
-        Ok(Stored { outages, accounts, reviews })
+        Ok(Stored { outages, accounts: self.open_accounts(now).await?, reviews })
+    }
+
+    pub async fn open_accounts(&self, now: Timestamp) -> anyhow::Result<Vec<Account>> {
+        let (since, until) = open_days(day_of(now)).into_inner();
+        self.accounts(since, until).await
     }
 }
 

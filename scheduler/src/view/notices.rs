@@ -4,7 +4,7 @@ use brake1_common::text::shorten;
 
 use super::{
     reasons,
-    words::{budget, minute, review_name},
+    words::{access, budget, minute, review_name},
 };
 use crate::rules::{Gate, review::Notice};
 
@@ -37,6 +37,11 @@ pub fn notice(notice: &Notice, gate: &Gate) -> Option<String> {
             };
             format!("The pool `{pool}` is paused ({}). {meanwhile}, and {outlook}.", outage.stop)
         }
+        Notice::Benched { host, bench } => format!(
+            "The worker on {host} is benched for {} ({}). It is tried again with growing waits; see `brake1 pools`.",
+            access(&bench.access),
+            bench.stop
+        ),
         Notice::SpentBudget { balance, renewed_at } => {
             let (name, spent) = (budget(&balance.name()), balance.spent);
             format!("The {name} is spent ({spent} used). Reviews wait until {}.", minute(*renewed_at))

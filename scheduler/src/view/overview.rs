@@ -78,33 +78,36 @@ impl Overview {
     pub(super) fn with_counts(reviews: BTreeMap<Phase, usize>, shared: &Shared, now: Timestamp) -> Self {
         let (Shared { settings, pools, budgets, .. }, idle) = (shared, Admission::default());
         let mut workers: Vec<_> = pools.workers.alive(settings.lease, now).cloned().collect();
-        workers.sort_by(|one, other| one.host.cmp(&other.host));
+        workers.sort_by_cached_key(|worker| (worker.benched.is_empty(), worker.host.clone()));
         let pool = |(name, pool)| pool_status(name, pool, pools.get(name).unwrap_or(&idle), now);
-        let budget = |balance @ Balance { budget, repo, spent, reserved, waiting, .. }: &Balance| BudgetStatus {
-            name: budget.label(),
-            repo: repo.clone(),
-            window: budget.window,
-            limit_usd: budget.limit.usd(),
-            spent_usd: spent.usd(),
-            reserved_usd: reserved.usd(),
-            left_usd: (budget.limit - *spent - *reserved).usd(),
-            waiting_reviews: *waiting,
-            renewed_at: budgets.renewed_at(balance),
-        };
-        let budgets = budgets.balances().iter().map(budget).collect();
+        let budget =
+            |(balance @ Balance { budget, repo, spent, reserved, .. }, waiting_reviews): (&Balance, _)| BudgetStatus {
+                name: budget.label(),
+                repo: repo.clone(),
+                window: budget.window,
+                limit_usd: budget.limit.usd(),
+                spent_usd: spent.usd(),
+                reserved_usd: reserved.usd(),
+                left_usd: (budget.limit - *spent - *reserved).usd(),
+                waiting_reviews,
+                renewed_at: budgets.renewed_at(balance),
+            };
+        let budgets = budgets.balances().iter().zip(budgets.waiting()).map(budget).collect();
         Self { pools: settings.pools.iter().map(pool).collect(), budgets, workers, reviews }
     }
 }
 
 fn pool_status(name: &PoolName, pool: &Pool, admission: &Admission, now: Timestamp) -> PoolStatus {
-    let down = admission.known_fault(now);
+    let jobs = || admission.waiting().chain(admission.queued.values().map(|queued| &queued.job));
+    // With no job to try it, nothing says that the provider is still at fault once the wait is over.
+    let is_untried = admission.pause(now).is_none() && jobs().next().is_none() && admission.running.is_empty();
+    let down = admission.known_fault(now).filter(|outage| !is_untried || outage.stop.cause.needs_the_operator());
     let state = match (down, &admission.outage) {
         (Some(down), _) if down.resume_at().is_none() => PoolState::PausedByOperator,
         (Some(_), _) => PoolState::Paused,
         (None, Some(outage)) if outage.width < pool.concurrency => PoolState::Ramping,
         (None, _) => PoolState::Open,
     };
-    let jobs = admission.waiting().chain(admission.queued.values().map(|queued| &queued.job));
     PoolStatus {
         name: name.clone(),
         model: pool.model.clone(),
@@ -116,6 +119,6 @@ fn pool_status(name: &PoolName, pool: &Pool, admission: &Admission, now: Timesta
         waiting: admission.waiting().count(),
         queued: admission.queued.len(),
         running: admission.running.len(),
-        waiting_since: jobs.map(|job| job.since).min(),
+        waiting_since: jobs().map(|job| job.since).min(),
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::WaitingCi(CiWait::CiRunning { .. }) => "CI has not finished".into(),
         State::WaitingCi(CiWait::CiNotYetQuiet { .. }) => "CI needs a moment to settle".into(),
         State::Paused(pause) => match pause.cause {
+            PauseCause::Unfetchable(_) => "no worker can fetch the repository".into(),
             PauseCause::Stopped => {
                 let again = if review.subject().pull.is_some() { "/brake1 review" } else { "brake1 review" };
                 format!("it was stopped{}; `{again}` goes on from where it was", said(review.history(), MoveKind::Stop))
@@ -69,7 +70,7 @@ pub(super) fn detail(review: &Review, state: &State) -> Option<String> {
             PauseCause::Budget { balance, need, .. } => {
                 Some(format!(" ({} used, {} reserved, and this needs {need})", balance.spent, balance.reserved))
             }
-            PauseCause::Pool(_, stop) => Some(stop.detail()),
+            PauseCause::Pool(_, stop) | PauseCause::Unfetchable(stop) => Some(stop.detail()),
         },
         _ => None,
     }

@@ -46,7 +46,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         NoRepeat(id) => format!("{id} is not escalated as a repeat"),
         NothingToAccept => "no finding waits for your ruling".into(),
         NothingToRetry => "nothing has run out, so there is nothing to retry; `brake1 resume POOL` ends a pause".into(),
-        NothingToStop => "this review is not under way, so there is nothing to stop".into(),
+        NothingToStop => "this review is stopped already or not under way, so there is nothing to stop".into(),
         NothingToApprove => "this review does not wait for an approval".into(),
         ApplyForbidden => "the operator forbids applying rules, which cannot be approved away; use `override`".into(),
         AlreadyPassed => "this baseline has passed already".into(),

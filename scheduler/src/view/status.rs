@@ -74,7 +74,7 @@ pub struct Status {
     #[serde(default)]
     #[schema(required)]
     pub stopped: bool,
-    /// What the pool said, while the review is paused for it.
+    /// What the pool said, or a worker that cannot fetch, while the review is paused for that.
     pub pause: Option<Stop>,
     /// Why the repository or its policy cannot be used, while the review is paused for that.
     pub problem: Option<String>,
@@ -220,7 +220,9 @@ impl Status {
         let (subject, baseline, choices) = (review.subject(), &review.position().baseline, review.choices(state));
         let History { terms, rounds, jobs, findings, moves, .. } = review.history();
         let (pause, problem) = match state {
-            State::Paused(Pause { cause: PauseCause::Pool(_, stop), .. }) => (Some((*stop).clone()), None),
+            State::Paused(Pause { cause: PauseCause::Pool(_, stop) | PauseCause::Unfetchable(stop), .. }) => {
+                (Some((*stop).clone()), None)
+            }
             State::Paused(Pause {
                 cause: PauseCause::Repository(Problem::Unreadable(why) | Problem::Unplannable(why)),
                 ..

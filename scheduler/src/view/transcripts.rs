@@ -3,7 +3,7 @@
 use anyhow::{Context as _, ensure};
 use brake1_common::{
     ids::{ClaimId, FindingId, ReviewId, Sha},
-    text::{count, for_each_text, join},
+    text::{count, join},
     transcript::{Call, Transcript, Turn},
 };
 use serde::{Deserialize, Serialize};
@@ -115,12 +115,14 @@ impl Transcripts {
 
     /// A model repeats what it has read, and that can be a credential which the change was about to commit.
     pub(crate) fn masked(mut self) -> Self {
-        let credentials = Credentials::in_all_of(&self.jobs);
+        // An answer is JSON, fenced or even broken, whose escapes would hide a credential from the rules.
+        let unescaped = |turn: &TurnStatus| turn.text.replace("\\\"", "\"").replace("\\n", "\n").replace("\\t", "\t");
+        let texts = Vec::from_iter(self.jobs.iter().flat_map(|job| &job.turns).map(unescaped));
+        let credentials = Credentials::in_all_of(&(&self.jobs, texts));
         for turn in self.jobs.iter_mut().flat_map(|job| &mut job.turns) {
             turn.text = credentials.mask(&turn.text);
-            turn.calls
-                .iter_mut()
-                .for_each(|call| for_each_text(&mut call.input, &mut |text| *text = credentials.mask(text)));
+            turn.note = turn.note.as_deref().map(|note| credentials.mask(note));
+            turn.calls.iter_mut().for_each(|call| credentials.mask_all_of(&mut call.input));
         }
         self
     }

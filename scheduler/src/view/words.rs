@@ -12,6 +12,7 @@ use super::status::{AxisStatus, JobStatus, Status};
 use crate::{
     config::BudgetName,
     rules::{
+        pools::Access,
         reads::Confidence,
         review::{Choice, Move, Outcome, Review},
     },
@@ -64,6 +65,13 @@ pub fn minute(time: Timestamp) -> impl std::fmt::Display {
 pub fn budget(BudgetName { limit, window, repos }: &BudgetName) -> String {
     let whose = repos.as_ref().map(|repos| format!(" for {repos}")).unwrap_or_default();
     format!("budget of {limit} a {}{whose}", window.name())
+}
+
+pub fn access(access: &Access) -> String {
+    match access {
+        Access::Pool(pool) => format!("the pool `{pool}`"),
+        Access::Repository(repo) => repo.clone(),
+    }
 }
 
 pub fn decided(decision: Decision) -> &'static str {

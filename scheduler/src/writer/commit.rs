@@ -1,26 +1,31 @@
 //! Stores each batch in turn, and only then sends, acknowledges and answers what rests on it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use brake1_common::{
+    answer::Answer as JobAnswer,
     ids::ClaimId,
     link::{Outbound, Receipt},
-    wire::{Claim, Grant, Reply, ToWorker},
+    own_stop::OwnStop,
+    usage::Usage,
+    wire::{Claim, Grant, Reply, Report, ToScheduler, ToWorker},
 };
-use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 
 use super::{
+    handle::Handle,
     notifier::Notifier,
     requests::{Answer, Error},
 };
 use crate::{
-    planner::Planner,
-    rules::reads::Subject,
-    store::{Fenced, Store, Write},
+    rules::{Command, reads::Subject},
+    store::{Fenced, Write},
 };
 
 const STORE_RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -29,7 +34,7 @@ const CREDENTIAL_DEADLINE: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Health {
     pub store_failure: Option<String>,
-    pub last_echo: Option<Timestamp>,
+    pub last_echo: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -57,8 +62,7 @@ impl Batch {
 }
 
 pub(super) struct Committer {
-    pub store: Arc<dyn Store>,
-    pub planner: Arc<Planner>,
+    pub handle: Handle,
     pub outbox: mpsc::Sender<Outbound>,
     pub health: watch::Sender<Health>,
     /// How many batches have been stored.
@@ -78,7 +82,7 @@ impl Committer {
                 self.outbox.try_send(batch.outbound).ok();
             }
             for grant in batch.partial_grants {
-                grants.spawn(grant.send(self.planner.clone(), self.store.clone(), self.outbox.clone()));
+                grants.spawn(grant.send(self.handle.clone(), self.outbox.clone()));
             }
             batch.answers.into_iter().for_each(|answer| answer());
             batch.notifier.iter().for_each(|notifier| notifier.wake());
@@ -95,7 +99,7 @@ impl Committer {
     /// Keeps trying while the store is down, and workers keep their reports meanwhile. It asks even with nothing to
     /// write, or a writer that has been replaced would call a report stored that it knows nothing of.
     async fn commit(&self, writes: &[Write]) -> anyhow::Result<()> {
-        while let Err(error) = self.store.commit(writes).await {
+        while let Err(error) = self.handle.store.commit(writes).await {
             if error.is::<Fenced>() {
                 return Err(error);
             }
@@ -117,25 +121,32 @@ impl Committer {
 }
 
 impl PartialGrant {
-    async fn send(self, planner: Arc<Planner>, store: Arc<dyn Store>, outbox: mpsc::Sender<Outbound>) {
+    async fn send(self, handle: Handle, outbox: mpsc::Sender<Outbound>) {
         let Self { claim, grant, pull, earlier_runs } = self;
-        let earlier = match store.joined_transcript(&earlier_runs).await {
+        let earlier = match handle.store.joined_transcript(&earlier_runs).await {
             Ok(earlier) => earlier.filter(|earlier| !earlier.turns.is_empty()),
             Err(error) => return tracing::warn!("the worker of {} will have to ask again: {error:#}", claim.job),
         };
         let minted = async {
             let Some(subject) = &pull else { return Ok(None) };
-            planner.forge(subject)?.workers_credential(subject).await
+            handle.planner().forge(subject)?.workers_credential(subject).await
         };
-        let reply = match tokio::time::timeout(CREDENTIAL_DEADLINE, minted).await.map_err(anyhow::Error::from).flatten()
-        {
-            Ok(credential) => Reply::Grant(Arc::new(Grant { credential, earlier, ..Arc::unwrap_or_clone(grant) })),
-            // A refusal frees the worker. The job is then unheard of, and is given up like any other.
+        let minted = tokio::time::timeout(CREDENTIAL_DEADLINE, minted).await.map_err(anyhow::Error::from).flatten();
+        let send = |reply| {
+            outbox.try_send(Outbound { replies: vec![ToWorker { claim: claim.clone(), reply }], ..Outbound::default() })
+        };
+        match minted {
+            Ok(credential) => {
+                drop(send(Reply::Grant(Arc::new(Grant { credential, earlier, ..Arc::unwrap_or_clone(grant) }))))
+            }
+            // Nothing has run, so the job is given back. The next read needs the same credential, and waits for it.
             Err(error) => {
                 tracing::warn!("no credential for {}: {error:#}", claim.job);
-                Reply::Refuse
+                send(Reply::Refuse).ok();
+                let report =
+                    Report::new(claim, JobAnswer::Stopped(OwnStop::NoCredential.into()), Some(Usage::default()));
+                handle.apply(Command::Receive(ToScheduler::Report(report))).await.ok();
             }
-        };
-        outbox.try_send(Outbound { replies: vec![ToWorker { claim, reply }], ..Outbound::default() }).ok();
+        }
     }
 }

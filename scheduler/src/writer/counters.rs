@@ -1,6 +1,11 @@
 //! The scheduler's counters and histograms. No label has a review, a SHA or free text in it.
 
-use brake1_common::{answer::Cause, ids::PoolName, text::name_of, wire::Grant};
+use brake1_common::{
+    answer::Cause,
+    ids::PoolName,
+    text::{name_of, visible},
+    wire::Grant,
+};
 use metrics::{counter, describe_counter, describe_histogram, histogram};
 use strum::IntoEnumIterator as _;
 
@@ -105,6 +110,12 @@ impl Counters {
             }
             Count::TurnedAway(pool, cause) => by_cause(TURNED_AWAY, &pool, cause).increment(1),
             Count::Escalation(cause) => counter!(ESCALATIONS, "cause" => name_of(cause)).increment(1),
+            Count::Order { pool, pause: Some(stop), .. } => {
+                tracing::info!("the pool `{pool}` is paused {}", visible(&stop.message))
+            }
+            Count::Order { pool, by, pause: None } => {
+                tracing::info!("the pool `{pool}` is resumed by {}", visible(&by))
+            }
             Count::CarriedPass => counter!(CARRIED_PASSES).increment(1),
             Count::ResumedTurns(turns) => counter!(RESUMED_TURNS).increment(turns as u64),
             Count::Job(pool, took) => histogram!(JOB_DURATION, "pool" => pool.to_string()).record(took),

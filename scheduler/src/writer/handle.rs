@@ -57,7 +57,7 @@ pub struct ReviewedPulls {
 pub struct Handle {
     pub(super) requests: mpsc::Sender<Request>,
     pub(super) health: watch::Receiver<Health>,
-    pub(super) planner: Arc<Planner>,
+    pub(super) planners: watch::Receiver<Arc<Planner>>,
     pub(crate) store: Arc<dyn Store>,
     pub(super) changed_pulls: watch::Sender<ChangedPulls>,
 }
@@ -103,7 +103,7 @@ impl Listing {
 impl Handle {
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
-        let found = self.planner.find(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)?;
+        let found = self.planner().find(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)?;
         let Found { opening, note } = found;
         self.refresh(opening.id.clone(), Command::Open(Box::new(opening)), note, None).await
     }
@@ -111,7 +111,7 @@ impl Handle {
     /// Opens the review of a pull request that has none.
     pub(crate) async fn open_pull_request(&self, subject: Subject, position: Position) -> Result<(), Error> {
         let Found { opening, note } =
-            self.planner.first_of_pull(subject, position, self.stores()).await.map_err(Error::Invalid)?;
+            self.planner().first_of_pull(subject, position, self.stores()).await.map_err(Error::Invalid)?;
         let command = Command::Open(Box::new(opening));
         self.ask(|answer| Request {
             reviews: command.reviews(),
@@ -201,7 +201,7 @@ impl Handle {
         let reviews: Vec<_> = closed.filter(|review| ids.binary_search(review.id()).is_err()).collect();
         let (ids, now) = (Vec::from_iter(reviews.iter().map(|review| review.id().clone())), Timestamp::now());
         take(statuses(
-            &Gate::new(self.planner.settings().clone(), Stored { reviews, ..Stored::default() }, now),
+            &Gate::new(self.planner().settings().clone(), Stored { reviews, ..Stored::default() }, now),
             &ids,
             now,
         ));
@@ -219,7 +219,7 @@ impl Handle {
     }
 
     pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
-        self.planner.dry_run(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)
+        self.planner().dry_run(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)
     }
 
     pub async fn policy(&self, wanted: &Wanted) -> Result<PolicyInForce, Error> {
@@ -228,7 +228,7 @@ impl Handle {
             head: wanted.head.clone().filter(|_| wanted.base.is_none()).or_else(|| Some("HEAD".into())),
             ..wanted.clone()
         };
-        self.planner.policy_in_force(&self.name(&wanted).await?).await.map_err(Error::Invalid)
+        self.planner().policy_in_force(&self.name(&wanted).await?).await.map_err(Error::Invalid)
     }
 
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
@@ -278,9 +278,19 @@ impl Handle {
     /// Whether the store takes writes and the queue delivers.
     pub fn ready(&self) -> Result<(), Error> {
         self.store_works()?;
-        let lease = self.planner.settings().lease;
-        let hears = self.health.borrow().last_echo.is_some_and(|echo| Timestamp::now() < echo + lease);
-        if hears { Ok(()) } else { Err(Error::Unavailable("the scheduler cannot reach its queue".into())) }
+        if self.hears_its_queue() {
+            Ok(())
+        } else {
+            Err(Error::Unavailable("the scheduler cannot reach its queue".into()))
+        }
+    }
+
+    pub fn hears_its_queue(&self) -> bool {
+        self.health.borrow().last_echo.is_some_and(|echo| echo.elapsed() < self.planner().settings().lease)
+    }
+
+    pub(super) fn planner(&self) -> Arc<Planner> {
+        self.planners.borrow().clone()
     }
 
     fn store_works(&self) -> Result<(), Error> {
@@ -300,7 +310,7 @@ impl Handle {
 
     async fn name<'a>(&self, wanted: &'a Wanted) -> Result<Named<'a>, Error> {
         self.store_works()?;
-        self.planner.name(wanted, self.stores()).await.map_err(Error::Invalid)
+        self.planner().name(wanted, self.stores()).await.map_err(Error::Invalid)
     }
 
     /// Answers once what the command changed has been stored.

@@ -6,20 +6,21 @@ mod counters;
 mod handle;
 mod memory;
 mod notifier;
+mod reading;
 mod requests;
 mod retention;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use brake1_common::{
+    clock::Clock,
     ids::ReviewId,
     link::{Inbound, SchedulerLink, beat_interval},
     wire::{Claim, Grant, Reply, Task, ToScheduler, ToWorker},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::{
-    sync::{Semaphore, mpsc, watch},
-    task::JoinSet,
+    sync::{mpsc, watch},
     time::MissedTickBehavior,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -28,23 +29,20 @@ use self::{
     commit::{Batch, Committer, Health, PartialGrant},
     counters::Counters,
     memory::{Event, Memory, Recalled},
+    reading::Reads,
     requests::{Request, Waiting},
 };
-pub use self::{handle::*, notifier::Notifier, requests::Error, retention::forget_after};
+pub use self::{handle::*, notifier::Notifier, reading::Reader, requests::Error, retention::forget_after};
 use crate::{
     planner::{Found, Planner, recurrence_prompt},
     rules::{
         Changes, Command, Gate,
-        reads::Read,
-        review::{Action, Notice, Reading},
+        review::{Action, Notice},
     },
     store::{Store, StoredReview, Write},
     view,
 };
 
-const READS_AT_ONCE: usize = 32;
-/// One repository that hangs must not take every permit.
-const READS_AT_ONCE_IN_A_REPOSITORY: usize = 4;
 const BATCH: usize = 512;
 /// The log target of what the operator is told.
 pub const NOTICES: &str = "brake1_notices";
@@ -61,23 +59,13 @@ pub enum Scope {
     Passive { reviews: Vec<StoredReview>, has_lock: bool },
 }
 
-/// Reads the forge for the rules.
-#[async_trait::async_trait]
-pub trait Reader: Send + Sync {
-    async fn read(&self, read: Read, store: Arc<dyn Store>) -> Reading;
-}
-
-#[async_trait::async_trait]
-impl Reader for Planner {
-    async fn read(&self, read: Read, store: Arc<dyn Store>) -> Reading {
-        Planner::read(self, read, &[store]).await
-    }
-}
-
 pub struct Writer {
     gate: Gate,
     handle: Handle,
-    reader: Arc<dyn Reader>,
+    clock: Clock,
+    /// The gate has the settings of this planner.
+    planner: Arc<Planner>,
+    other_reader: Option<Arc<dyn Reader>>,
     link: SchedulerLink,
     requests: mpsc::Receiver<Request>,
     health: watch::Sender<Health>,
@@ -85,9 +73,7 @@ pub struct Writer {
     is_server: bool,
     /// A passive writer collects its changes here.
     unsaved: Changes,
-    read_permits: Arc<Semaphore>,
-    repository_permits: foldhash::HashMap<String, Arc<Semaphore>>,
-    reads: JoinSet<Command>,
+    reads: Reads,
     waiting: Waiting,
     memory: Memory,
     counters: Counters,
@@ -96,8 +82,9 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// A planner that is sent through `planners` later brings its configuration into force.
     pub async fn load(
-        planner: Arc<Planner>,
+        planners: watch::Receiver<Arc<Planner>>,
         store: Arc<dyn Store>,
         link: SchedulerLink,
         scope: Scope,
@@ -117,33 +104,29 @@ impl Writer {
             }
             Scope::Passive { reviews, has_lock } => (reviews, Vec::from_iter(has_lock.then_some(InterruptRunningJobs))),
         };
-        let (now, mut memory) = (Timestamp::now(), Memory::default());
+        let (mut clock, mut memory, planner) = (Clock::default(), Memory::default(), planners.borrow().clone());
+        clock.take(clock.step().unwrap_or_default());
+        let now = clock.now();
         let stored = store.around(reviews.into_iter().map(|review| memory.take_in(review)).collect(), now).await?;
         let gate = Gate::new(planner.settings().clone(), stored, now);
         counters::start(planner.settings());
 
         let ((to_requests, requests), health) = (mpsc::channel(BATCH), watch::Sender::default());
-        let (changed_pulls, unsaved, repository_permits, reads, waiting, counters) = Default::default();
-        let handle = Handle {
-            requests: to_requests,
-            health: health.subscribe(),
-            planner: planner.clone(),
-            store,
-            changed_pulls,
-        };
+        let (changed_pulls, unsaved, waiting, counters) = Default::default();
+        let handle = Handle { requests: to_requests, health: health.subscribe(), planners, store, changed_pulls };
         let mut writer = Self {
             gate: if is_passive { gate.passive() } else { gate },
             handle: handle.clone(),
-            reader: planner,
+            clock,
+            planner,
+            other_reader: None,
             link,
             requests,
             health,
             notifier,
             is_server,
             unsaved,
-            read_permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
-            repository_permits,
-            reads,
+            reads: Reads::new(),
             waiting,
             memory,
             counters,
@@ -155,16 +138,16 @@ impl Writer {
 
     /// A benchmark uses this to measure the machinery without git.
     pub fn reading_through(self, reader: Arc<dyn Reader>) -> Self {
-        Self { reader, ..self }
+        Self { other_reader: Some(reader), ..self }
     }
 
     /// Ends at `shutdown`, or when another scheduler has taken over. Nothing is lost either way,
     /// since nothing is sent, acknowledged or answered before it is stored.
     pub async fn run(mut self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let ((to_commit, batches), (committed, count)) = (mpsc::channel(1), watch::channel(0));
-        let (Handle { store, planner, .. }, outbox) = (self.handle.clone(), self.link.outbox.clone());
+        let (handle, outbox) = (self.handle.clone(), self.link.outbox.clone());
         let (health, is_server) = (self.health.clone(), self.is_server);
-        let committer = Committer { store, planner, outbox, health, committed, is_server };
+        let committer = Committer { handle, outbox, health, committed, is_server };
         tokio::select! {
             ended = AbortOnDropHandle::new(tokio::spawn(committer.run(batches))) => ended?,
             Err(failure) = self.serve(to_commit, count) => Err(failure),
@@ -173,42 +156,72 @@ impl Writer {
     }
 
     /// Ends without an error only once the committer has.
-    async fn serve(&mut self, to_commit: mpsc::Sender<Batch>, committed: watch::Receiver<u64>) -> anyhow::Result<()> {
-        let lease = self.handle.planner.settings().lease;
+    async fn serve(
+        &mut self,
+        to_commit: mpsc::Sender<Batch>,
+        mut committed: watch::Receiver<u64>,
+    ) -> anyhow::Result<()> {
+        let (lease, mut planners) = (self.planner.settings().lease, self.handle.planners.clone());
         let mut echoes = tokio::time::interval(beat_interval(lease));
         echoes.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for number in 1.. {
             let Ok(turn) = to_commit.reserve().await else { break };
-            let now = Timestamp::now();
+            let now = self.clock.now();
             let deadline = self.gate.next_deadline(now).unwrap_or(now + lease).max(now);
             let (mut events, mut recall) = (Vec::new(), None);
             tokio::select! {
                 Some(inbound) = self.link.inbox.recv() => events.push(Event::Inbound(inbound)),
                 Some(request) = self.requests.recv() => events.push(Event::Request(request)),
-                Some(reading) = self.reads.join_next() => self.apply(reading?, Timestamp::now()),
+                Some(reading) = self.reads.next() => self.apply(reading?, self.clock.now()),
                 Some(done) = self.memory.recall.join_next() => recall = Some(done),
-                _ = echoes.tick() => self.batch.outbound.echo = Some(Timestamp::now()),
+                Ok(()) = planners.changed() => self.reload(planners.borrow_and_update().clone()),
+                _ = echoes.tick() => self.batch.outbound.echo = Some(self.clock.now()),
                 () = tokio::time::sleep(now.duration_until(deadline).unsigned_abs()) => {}
             }
+            if let Some(step) = self.clock.step()
+                && committed.wait_for(|count| *count + 1 >= number).await.is_ok()
+            {
+                self.follow_the_clock(step).await;
+            }
             let recall = recall.or_else(|| self.memory.recall.try_join_next()).transpose()?;
-            let recalled = self.memory.restore(&mut self.gate, recall.unwrap_or_default(), Timestamp::now());
+            let recalled = self.memory.restore(&mut self.gate, recall.unwrap_or_default(), self.clock.now());
             events.extend(std::iter::from_fn(|| self.link.inbox.try_recv().ok()).take(BATCH).map(Event::Inbound));
             events.extend(std::iter::from_fn(|| self.requests.try_recv().ok()).take(BATCH).map(Event::Request));
             for event in self.memory.ready(events, &self.gate, &recalled, &self.handle.store) {
                 match event {
                     Event::Inbound(inbound) => self.receive(inbound, &recalled),
                     Event::Request(request) => {
-                        self.waiting.take(request, &recalled, &mut self.gate, &mut self.batch, Timestamp::now())
+                        self.waiting.take(request, &recalled, &mut self.gate, &mut self.batch, self.clock.now())
                     }
                 }
             }
-            while let Some(reading) = self.reads.try_join_next() {
-                self.apply(reading?, Timestamp::now());
+            while let Some(reading) = self.reads.try_next() {
+                self.apply(reading?, self.clock.now());
             }
-            self.finish_batch(number, *committed.borrow(), Timestamp::now());
+            self.finish_batch(number, *committed.borrow(), self.clock.now());
             turn.send(std::mem::take(&mut self.batch));
         }
         Ok(())
+    }
+
+    /// The writer's own clock does not step until the gate's timers can move with it. All that is changed must be stored.
+    async fn follow_the_clock(&mut self, step: SignedDuration) {
+        match self.handle.store.open_accounts(self.clock.now() + step).await {
+            Ok(accounts) => {
+                tracing::warn!("the clock has been set by {step:#}; budgets follow it, and timers do not");
+                self.clock.take(step);
+                self.apply(Command::StepClock(step, accounts), self.clock.now());
+            }
+            Err(error) => tracing::debug!("cannot follow the clock yet: {error:#}"),
+        }
+    }
+
+    fn reload(&mut self, planner: Arc<Planner>) {
+        let settings = Box::new(planner.settings().clone());
+        counters::start(&settings);
+        self.planner = planner;
+        self.apply(Command::Reload(settings), self.clock.now());
+        self.apply(Command::AssumePoolsMended, self.clock.now());
     }
 
     /// Only a request's command can be refused, and those go through `waiting`.
@@ -224,9 +237,9 @@ impl Writer {
                 continue;
             }
             if let ToScheduler::Echo { .. } = message {
-                self.health.send_modify(|health| health.last_echo = Some(Timestamp::now()));
+                self.health.send_modify(|health| health.last_echo = Some(Instant::now()));
             }
-            self.apply(Command::Receive(message), Timestamp::now());
+            self.apply(Command::Receive(message), self.clock.now());
         }
     }
 
@@ -242,6 +255,8 @@ impl Writer {
         } else {
             self.store(&changes, number, now);
         }
+        let is_awaited = |id: &&ReviewId| self.gate.review(id).is_some_and(|review| review.reads().is_awaited());
+        changes.reviews.iter().filter(is_awaited).for_each(|id| self.reads.hurry(id));
         changes.actions.drain(..).for_each(|action| self.act(action));
         self.waiting.answer(&self.gate, &changes, &mut self.batch, now);
         self.memory.release(&mut self.gate, committed, now);
@@ -265,15 +280,8 @@ impl Writer {
     fn act(&mut self, action: Action) {
         match action {
             Action::Read(read) => {
-                let (reader, permits, store) =
-                    (self.reader.clone(), self.read_permits.clone(), self.handle.store.clone());
-                let own_permits = self.repository_permits.entry(read.subject.repo.clone());
-                let own_permits =
-                    own_permits.or_insert_with(|| Semaphore::new(READS_AT_ONCE_IN_A_REPOSITORY).into()).clone();
-                self.reads.spawn(async move {
-                    let _permits = (own_permits.acquire().await, permits.acquire().await);
-                    Command::TakeReading(read.review.clone(), Box::new(reader.read(*read, store).await))
-                });
+                let reader = self.other_reader.clone().unwrap_or_else(|| self.planner.clone());
+                self.reads.start(*read, reader, self.handle.store.clone());
             }
             Action::Publish { pool, job } => self.batch.outbound.jobs.push((pool, job)),
             Action::Reply(ToWorker { claim, reply: Reply::Grant(grant) }) => self.grant(claim, grant),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brake1_common::text::count;
+use brake1_common::{clock, text::count};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -20,7 +20,8 @@ const NOTES_AT_ONCE: usize = 1_000;
 /// This never ends.
 pub async fn forget_after(handle: Handle, retention: Duration) -> anyhow::Result<()> {
     loop {
-        if let Err(error) = forget(&handle, Timestamp::now() - retention).await {
+        // A clock that is set forward must not have every closed review forgotten.
+        if let Err(error) = forget(&handle, Timestamp::now().min(clock::steady()) - retention).await {
             tracing::warn!("cannot forget old reviews now: {error:#}");
         }
         tokio::time::sleep(INTERVAL).await;

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot set itself up should stop")]
 
 mod by_hand;
+#[path = "../generated.rs"]
 mod generated;
 mod reader;
 
@@ -163,7 +164,13 @@ fn main() {
             args.heads.iter().map(of_head).collect()
         }
         None => [10, 100, 1_000, 10_000]
-            .map(|lines| measure(format!("{lines} lines"), &|repo| generated::fill(repo, lines)))
+            .map(|lines| {
+                measure(format!("{lines} lines"), &|repo| {
+                    repo.git(&["switch", "--quiet", "main"]);
+                    generated::main_branch(repo, 40);
+                    generated::change(repo, "feature", lines);
+                })
+            })
             .into(),
     };
     println!("The provider and its model are simulated. In brackets: how many times cheaper than by hand.");

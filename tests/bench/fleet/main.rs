@@ -54,9 +54,7 @@ impl Process {
 
     /// The most that it has had resident.
     fn peak_megabytes(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-        kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+        brake1_testing::peak_megabytes(self.0.id())
     }
 }
 

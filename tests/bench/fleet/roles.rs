@@ -33,12 +33,16 @@ fn config() -> Config {
     Config::parse("the benchmark's configuration", CONFIG.as_bytes(), "/".into()).unwrap()
 }
 
+fn one_pool() -> brake1_common::amqp::PoolNames {
+    tokio::sync::watch::channel(vec![Default::default()]).1
+}
+
 fn broker(prefix: &str) -> Broker {
     Broker::new(&amqp_url().into(), prefix, config().settings.lease).unwrap()
 }
 
 pub async fn worker(prefix: &str, load: Load) {
-    let (link, carrier) = broker(prefix).link_worker(vec![Default::default()], load.in_flight * 6);
+    let (link, carrier) = broker(prefix).link_worker(one_pool(), load.in_flight * 6);
     let _metrics = Metrics::install().unwrap();
     tokio::spawn(carrier);
     tokio::spawn(brake1_worker::serve(link, NoEvaluator, config().settings.lease, Default::default()));
@@ -56,9 +60,10 @@ impl Scheduler {
         let (config, forge) = (config(), Arc::<NoForge>::default());
         let mut store = RedisStore::connect(&redis_url().into(), prefix, config.settings.lease).await.unwrap();
         assert!(store.durability_gaps().await.is_empty());
-        let (link, carrier) = broker(prefix).link_scheduler(vec![Default::default()], store.acquire_lease("").await);
+        let (link, carrier) = broker(prefix).link_scheduler(one_pool(), store.acquire_lease("").await);
         let planner = Arc::new(Planner::new(config, Forges { branches: forge.clone(), pulls: None }, None).unwrap());
-        let (writer, handle) = Writer::load(planner, Arc::new(store.clone()), link, Scope::Fleet, None).await.unwrap();
+        let (writer, handle) =
+            Writer::load(planner.for_good(), Arc::new(store.clone()), link, Scope::Fleet, None).await.unwrap();
         let (writer, lease) = (writer.reading_through(forge.clone()), store.clone());
         tokio::spawn(carrier);
         tokio::spawn(async move { lease.keep_lease().await });

@@ -39,11 +39,12 @@ fn stream(events: &[Value]) -> Reply {
 #[track_caller]
 fn assert_turned_away(kind: &'static str, refusal: Reply, cause: &str) -> Value {
     let world = World::new(lone(kind));
-    in_turn(&world, [refusal.clone()]);
+    let tries = if cause == "overloaded" { 3 } else { 1 };
+    in_turn(&world, vec![refusal.clone(); tries]);
     let status = world.review_until_paused();
     let seen = (&status["pause"]["cause"], &status["jobs"][0]["state"], &status["usage"]["usd"]);
     assert_eq!(seen, (&json!(cause), &json!("waiting"), &json!(0.0)), "{refusal:?}");
-    assert_eq!(world.model.jobs().len(), 1, "{refusal:?}");
+    assert_eq!(world.model.jobs().len(), tries, "{refusal:?}");
     status
 }
 
@@ -255,4 +256,12 @@ fn server_that_tells_no_usage_is_unknown_and_still_held_to_the_allowance() {
         World::new(Setup { pool: "max_job_usd = 0.0001\nprice = { input = 0, output = 10 }".into(), ..lone("openai") });
     in_turn(&world, [says("No JSON".into())]);
     assert_eq!(first_stop(&world)["jobs"][0]["stop"]["cause"], "budget");
+}
+
+#[test]
+fn lone_overload_is_asked_again_in_place_and_pauses_nothing() {
+    let world = World::new(lone("anthropic"));
+    in_turn(&world, [typed(529, "overloaded_error", "Overloaded")]);
+    assert_eq!(world.review(0)["jobs"].as_array().unwrap().len(), 1);
+    assert_eq!(world.model.jobs().len(), 2);
 }

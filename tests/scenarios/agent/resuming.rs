@@ -176,3 +176,25 @@ fn ctrl_c_keeps_the_turns_unless_the_model_or_the_baseline_changes() {
         assert_eq!(world.model.jobs()[2].turn, turn);
     }
 }
+
+#[test]
+fn cache_that_has_expired_during_a_pause_does_not_end_the_job() {
+    // Three turns add 50,000 bytes each, and writing them to the cache once takes most of the allowance.
+    let pool = "max_job_usd = 0.55\nprice = { input = 10, output = 0, cache_read = 0, cache_write = 10 }".into();
+    let world = World::new(Setup { pool, ..hasty(lone("anthropic")) });
+    world.repo.under_branch(|main| main.write("long.txt", &format!("{}\n", "word ".repeat(20)).repeat(500)));
+    let (model, refusals) = (world.model.clone(), AtomicUsize::new(0));
+    world.model.script(move |job| match job.turn {
+        2 if refusals.fetch_add(1, Ordering::SeqCst) == 0 => {
+            model.skip(std::time::Duration::from_hours(2));
+            SPEND_LIMIT
+        }
+        0..3 => read("long.txt"),
+        _ => job.clean(),
+    });
+
+    let status = world.review(0);
+    assert_eq!(states(&status), ["stopped", "verdict"]);
+    assert!(status["usage"]["usd"].as_f64() > Some(0.55), "{status}");
+    assert!(world.model.jobs().iter().all(|job| !job.request.to_string().contains("give your answer now")));
+}

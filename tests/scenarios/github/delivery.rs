@@ -134,3 +134,20 @@ fn every_published_example_payload_parses() {
         "{hinted:?}"
     );
 }
+
+#[test]
+fn token_that_cannot_be_minted_costs_no_attempt_and_no_money() {
+    let mut hub = OnGitHub::new(Mode::Fleet, Auth::App);
+    hub.github.state().job_tokens_expire = true;
+    hub.world.run(&["pause", "default", "--as-human"]).exits(0);
+    hub.open(|_| {});
+    hub.wait_for_check("pending", "paused");
+    hub.github.state().job_tokens_to_refuse = 1;
+    hub.world.run(&["resume", "default", "--as-human"]).exits(0);
+    hub.world.scheduler.as_mut().unwrap().wait_for_log("no credential for");
+    hub.wait_for_check("success", "");
+
+    let (status, pools) = (hub.world.run(&["status", "acme/app#1"]).json(0), hub.world.run(&["pools"]).json(0));
+    assert_eq!((hub.github.state().job_tokens_to_refuse, status["rounds"][0]["attempts"].as_u64()), (0, Some(1)));
+    assert_eq!(pools["budgets"][0]["spent_usd"], status["usage"]["usd"]);
+}

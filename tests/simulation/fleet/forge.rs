@@ -16,7 +16,6 @@ use brake1_scheduler::{
     view::{JobPhase, Phase, Status},
 };
 use brake1_testing::plan;
-use jiff::Timestamp;
 
 use super::{Event, Fleet, LONGEST_READ, SECOND, START};
 use crate::sha;
@@ -156,13 +155,13 @@ impl Fleet {
         self.after(delay, Event::Reading(life, Box::new((read, Reading { seen, news }))));
     }
 
-    pub fn status(&self, pull: &PullRequest, now: Timestamp) -> Option<Status> {
-        crate::status(self.scheduler.gate.as_ref()?, &pull.id, now)
+    pub fn status(&self, pull: &PullRequest) -> Option<Status> {
+        crate::status(self.scheduler.gate.as_ref()?, &pull.id, self.wall())
     }
 
     /// The author or a human does what the status asks.
     pub fn attend(&mut self, pull: usize) {
-        let Some(status) = self.status(&self.pulls[pull], self.now) else {
+        let Some(status) = self.status(&self.pulls[pull]) else {
             return self.after(SECOND * 30, Event::Attend(pull));
         };
         self.oracle.attended.remove(&status.id);
@@ -199,7 +198,7 @@ impl Fleet {
                 status.jobs.iter().any(|job| matches!(job.state, JobPhase::Waiting | JobPhase::Running));
             pull.is_open && status.state == Phase::Passed && status.head == sha(pull.head) && !has_live_jobs
         };
-        let mut statuses = self.pulls.iter().map(|pull| (pull, self.status(pull, self.now)));
+        let mut statuses = self.pulls.iter().map(|pull| (pull, self.status(pull)));
         statuses
             .find(|(pull, status)| !status.as_ref().is_some_and(|status| is_finished(pull, status)))
             .map(|found| found.1)

@@ -1,6 +1,7 @@
 //! An organisation around the real gate: repositories, authors, a broker, a store, workers and a provider.
 //! One seed decides everything, so it replays a failure.
 
+mod containment;
 mod forge;
 mod oracle;
 mod outages;
@@ -20,11 +21,12 @@ use brake1_scheduler::{
     rules::{reads::Read, review::Reading},
 };
 use fastrand::Rng;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use self::{forge::PullRequest, oracle::Oracle, scheduler::Scheduler, workers::Worker};
 
 const SECOND: Duration = Duration::from_secs(1);
+const YEAR: SignedDuration = SignedDuration::from_hours(24 * 365);
 /// Six hours before a midnight in UTC.
 const START: Timestamp = Timestamp::constant(1_800_036_000, 0);
 const LONGEST_READ: Duration = Duration::from_secs(3);
@@ -49,6 +51,10 @@ struct Scenario {
     /// Why the provider refuses a pool at this time from the start, if it does.
     refusal: fn(&str, Duration) -> Option<Cause>,
     restarts: Vec<Duration>,
+    /// Why this worker fails every job at this time from the start, if it does.
+    defect: fn(usize, Duration) -> Option<Cause>,
+    /// When the scheduler's wall clock is set, and by how much.
+    clock_steps: Vec<(Duration, SignedDuration)>,
 }
 
 impl Default for Scenario {
@@ -68,6 +74,8 @@ impl Default for Scenario {
             has_faults: false,
             refusal: |_, _| None,
             restarts: Vec::new(),
+            defect: |_, _| None,
+            clock_steps: Vec::new(),
         }
     }
 }
@@ -86,6 +94,7 @@ enum Event {
     Echo,
     Wake,
     Restart,
+    StepClock(SignedDuration),
     Queue(PoolName, JobId),
     Reply(ToWorker),
     Beat(usize),
@@ -156,6 +165,7 @@ impl Fleet {
             self.after(Duration::ZERO, Event::Beat(worker));
         }
         self.scenario.restarts.clone().into_iter().for_each(|at| self.after(at, Event::Restart));
+        self.scenario.clock_steps.clone().into_iter().for_each(|(at, step)| self.after(at, Event::StepClock(step)));
         [Event::Echo, Event::Sweep, Event::Push, Event::Fault].into_iter().for_each(|event| self.after(SECOND, event));
     }
 
@@ -170,11 +180,12 @@ impl Fleet {
             Event::Reading(life, reading) => self.take_reading(life, *reading),
             Event::Inbox(message) => self.receive(message),
             Event::Echo => {
-                self.through_broker(|fleet| Event::Inbox(ToScheduler::Echo { sent_at: fleet.now }));
+                self.through_broker(|fleet| Event::Inbox(ToScheduler::Echo { sent_at: fleet.wall() }));
                 self.after(self.settings.lease / 5, Event::Echo);
             }
             Event::Wake => self.wake(),
             Event::Restart => self.restart(),
+            Event::StepClock(step) => self.step_clock(step),
             Event::Queue(pool, job) => {
                 self.queue.push((pool, job));
                 self.offer_jobs();
@@ -194,6 +205,10 @@ impl Fleet {
 
     fn up_to(&mut self, longest: Duration) -> Duration {
         longest.mul_f64(self.rng.f64())
+    }
+
+    fn since_start(&self) -> Duration {
+        START.duration_until(self.now).unsigned_abs()
     }
 
     fn is_restless(&self) -> bool {

@@ -15,7 +15,7 @@ use brake1_common::{
 use brake1_scheduler::{
     config::{Budget, Per, Settings},
     rules::{
-        money::{Account, day_of},
+        money::Account,
         review::{EscalationCause, Outcome},
     },
     view::{JobPhase, Phase, Status},
@@ -25,16 +25,22 @@ use jiff::{Timestamp, civil::Date};
 use super::{LONGEST_READ, SECOND};
 
 const FLOOR: usize = 3;
+/// The message of a stop that is its worker's fault, and says nothing of the pool.
+pub const DEFECT: &str = "a defect of this worker";
 
 pub struct Run {
     pub claim: Claim,
     pub grant: Arc<Grant>,
     pub granted_at: Timestamp,
+    /// The day of the grant, by the scheduler's clock.
+    day: Date,
     pub ended: Option<(Timestamp, Answer)>,
     pub billed: Usage,
     /// As much of that as the scheduler has stored.
     known: Usage,
     is_stored: bool,
+    /// What it counts for against the budgets.
+    committed: Money,
 }
 
 #[derive(Default)]
@@ -91,17 +97,18 @@ impl Oracle {
         self.replaced.get(&(review.clone(), head.clone())).is_some_and(|at| *at + LONGEST_READ + SECOND < now)
     }
 
-    fn commit(&mut self, run: usize, before: Money, now: Money) {
-        let Run { grant, granted_at, .. } = &self.runs[run];
+    fn commit(&mut self, run: usize, now: Money) {
+        let before = std::mem::replace(&mut self.runs[run].committed, now);
+        let Run { grant, day, .. } = &self.runs[run];
         for (index, budget) in self.budgets.iter().enumerate().filter(|(_, budget)| budget.covers(&grant.repo)) {
             let whose = if budget.per == Per::Repo { grant.repo.clone() } else { String::new() };
-            let total = self.committed.entry((index, whose, budget.window.first_day(day_of(*granted_at)))).or_default();
+            let total = self.committed.entry((index, whose, budget.window.first_day(*day))).or_default();
             *total = *total + now - before;
             assert!(*total <= budget.limit, "a budget holds: {total} is granted of {}", budget.limit);
         }
     }
 
-    pub fn granted(&mut self, claim: &Claim, grant: &Arc<Grant>, now: Timestamp) {
+    pub fn granted(&mut self, claim: &Claim, grant: &Arc<Grant>, now: Timestamp, day: Date) {
         let known = self.by_claim.get(&claim.id).map(|run| &self.runs[*run]);
         // The same claim gets the same grant again.
         if known.is_some() {
@@ -113,11 +120,32 @@ impl Oracle {
         if let Some(probe) = self.down.get_mut(&grant.pool) {
             assert!(probe.replace(claim.job.clone()).is_none(), "only one probe reaches a pool that is down");
         }
+        self.let_go_of_dead_runs(now);
         self.by_claim.insert(claim.id, self.runs.len());
         self.by_review.entry(claim.job.review.clone()).or_default().push(self.runs.len());
-        let (claim, (ended, billed, known, is_stored)) = (claim.clone(), Default::default());
-        self.runs.push(Run { claim, grant: grant.clone(), granted_at: now, ended, billed, known, is_stored });
-        self.commit(self.runs.len() - 1, Money(0), grant.allowance);
+        let (claim, (ended, billed, known, is_stored, committed)) = (claim.clone(), Default::default());
+        self.runs.push(Run {
+            claim,
+            grant: grant.clone(),
+            granted_at: now,
+            day,
+            ended,
+            billed,
+            known,
+            is_stored,
+            committed,
+        });
+        self.commit(self.runs.len() - 1, grant.allowance);
+    }
+
+    /// Once its timeout has passed, the run of a dead worker can spend no more.
+    fn let_go_of_dead_runs(&mut self, now: Timestamp) {
+        for index in 0..if self.dead_workers.is_empty() { 0 } else { self.runs.len() } {
+            let Run { claim, grant, granted_at, known, .. } = &self.runs[index];
+            if self.dead_workers.contains(&claim.worker) && *granted_at + grant.timeout <= now {
+                self.commit(index, grant.price.of(known));
+            }
+        }
     }
 
     pub fn billed(&mut self, claim: &Claim, usage: Usage) {
@@ -144,9 +172,10 @@ impl Oracle {
             run.known = run.known.latest(usage.unwrap_or_default());
             if let Some(report) = report.filter(|_| is_first_report) {
                 let (pool, granted_at) = (run.grant.pool.clone(), run.granted_at);
-                let (allowance, cost) = (run.grant.allowance, run.grant.price.of(&run.known));
+                let cost = run.grant.price.of(&run.known);
                 let is_since_refusal = self.refused_at.get(&pool).is_none_or(|refused_at| granted_at >= *refused_at);
                 match &report.answer {
+                    Answer::Stopped(stop) if stop.message == DEFECT => drop(self.seen.insert("broken worker")),
                     Answer::Stopped(stop) if stop.cause.is_the_pools() && is_since_refusal => {
                         self.refused_at.insert(pool.clone(), now);
                         self.down.insert(pool, None);
@@ -154,7 +183,7 @@ impl Oracle {
                     Answer::Axes(_) | Answer::Recurrences(_) if is_since_refusal => drop(self.down.remove(&pool)),
                     _ => {}
                 }
-                self.commit(index, allowance, cost);
+                self.commit(index, cost);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use brake1_common::answer::Cause;
+use jiff::SignedDuration;
 
 use super::{Fleet, SECOND, Scenario};
 
@@ -28,6 +29,17 @@ fn storm(seed: u64) -> Scenario {
         push_every: SECOND * 40,
         has_faults: true,
         refusal: |pool, time| (pool == "default" && (300..360).contains(&time.as_secs())).then_some(Cause::SpendLimit),
+        defect: |worker, time| match (worker, time.as_secs()) {
+            (0, 100..200) | (_, 700..760) => Some(Cause::Checkout),
+            (1, 450..550) => Some(Cause::Auth),
+            (_, 560..600) => Some(Cause::Crash),
+            _ => None,
+        },
+        clock_steps: [(150, -3_600), (500, 86_400), (650, -82_800)]
+            .map(|(at, step)| (SECOND * at, SignedDuration::from_secs(step)))
+            .into_iter()
+            .filter(|_| seed % 2 == 1)
+            .collect(),
         ..Scenario::default()
     }
 }
@@ -43,6 +55,7 @@ fn every_promise_holds_after_every_step_and_every_review_ends() {
     }
     // A run that never gets to these would check nothing.
     let reached = [
+        "broken worker",
         "budget spent",
         "fell short",
         "late verdict",

@@ -10,15 +10,15 @@ use brake1_scheduler::{
     config::Settings,
     rules::{
         Command, Gate, Stored,
-        money::day_of,
+        money::{day_of, open_days},
         reads::Read,
         review::{Action, Reading},
     },
     view::{self, Phase, Status},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Event, Fleet, SECOND, START, forge::index_of};
+use super::{Event, Fleet, SECOND, START, YEAR, forge::index_of};
 use crate::store::SimulatedStore;
 
 pub struct Scheduler {
@@ -28,17 +28,39 @@ pub struct Scheduler {
     /// The store is away until this time, so the scheduler takes nothing in.
     pub stalled_until: Timestamp,
     wakes_at: Option<Timestamp>,
+    /// How far the wall clock is ahead of the true time.
+    clock_error: SignedDuration,
     store: SimulatedStore,
 }
 
 impl Scheduler {
     pub fn new(settings: &Settings) -> Self {
         let gate = Some(Gate::new(settings.clone(), Stored::default(), START));
-        Self { gate, life: 0, stalled_until: START, wakes_at: None, store: SimulatedStore::new() }
+        Self {
+            gate,
+            life: 0,
+            stalled_until: START,
+            wakes_at: None,
+            clock_error: SignedDuration::ZERO,
+            store: SimulatedStore::new(),
+        }
     }
 }
 
 impl Fleet {
+    pub fn wall(&self) -> Timestamp {
+        self.now + self.scheduler.clock_error
+    }
+
+    /// A scheduler that is down does not see the step, and finds records from another time when it starts.
+    pub fn step_clock(&mut self, step: SignedDuration) {
+        self.scheduler.clock_error += step;
+        self.scheduler.stalled_until = self.now;
+        let days = open_days(day_of(self.wall()));
+        let accounts = self.scheduler.store.accounts(*days.start(), *days.end());
+        self.on_gate(None, |gate, now| gate.apply(Command::StepClock(step, accounts), now).unwrap());
+    }
+
     fn is_away(&self) -> bool {
         self.scheduler.gate.is_none() || self.now < self.scheduler.stalled_until
     }
@@ -50,10 +72,9 @@ impl Fleet {
     }
 
     pub fn restart(&mut self) {
-        let scheduler = &mut self.scheduler;
-        let stored = scheduler.store.load(self.now);
-        (scheduler.gate, scheduler.life) =
-            (Some(Gate::new(self.settings.clone(), stored, self.now)), scheduler.life + 1);
+        let (wall, scheduler) = (self.wall(), &mut self.scheduler);
+        let stored = scheduler.store.load(wall);
+        (scheduler.gate, scheduler.life) = (Some(Gate::new(self.settings.clone(), stored, wall)), scheduler.life + 1);
         (scheduler.wakes_at, scheduler.stalled_until) = (None, self.now);
         self.on_gate(None, |_, _| ());
     }
@@ -115,37 +136,39 @@ impl Fleet {
         if self.mishap(0.0005) {
             self.crash(SECOND * 30);
         }
+        let wall = self.wall();
         let Scheduler { gate: Some(gate), store, .. } = &mut self.scheduler else { return None };
         if let Some(review) = recalled.filter(|id| gate.review(id).is_none()).and_then(|id| store.recall(id)) {
-            gate.apply(Command::Restore(Box::new(review)), self.now).unwrap();
+            gate.apply(Command::Restore(Box::new(review)), wall).unwrap();
         }
-        event(gate, self.now);
-        let changes = gate.poll(self.now);
-        store.commit(gate, &changes, self.now);
+        event(gate, wall);
+        let changes = gate.poll(wall);
+        store.commit(gate, &changes, wall);
         Some((changes.reviews.into_iter().collect(), changes.actions))
     }
 
     fn act(&mut self, (changed, actions): (Vec<ReviewId>, Vec<Action>)) {
+        let wall = self.wall();
         let Some(gate) = &mut self.scheduler.gate else { return };
         let notices =
             actions.iter().filter_map(|action| if let Action::Tell(notice) = action { Some(notice) } else { None });
         self.oracle.notices.extend(notices.map(|notice| view::notice(notice, gate).unwrap()));
         let mut attend = Vec::new();
         for id in &changed {
-            let Some((review, status)) = gate.review(id).zip(crate::status(gate, id, self.now)) else { continue };
+            let Some((review, status)) = gate.review(id).zip(crate::status(gate, id, wall)) else { continue };
             let needs_someone = matches!(status.state, Phase::NeedsAuthor | Phase::Escalated);
             let pull = index_of(review.subject());
             attend.extend((needs_someone && self.oracle.attended.insert(id.clone())).then_some(pull));
             self.oracle.check(pull, &status, self.now);
-            gate.apply(Command::Release(id.clone()), self.now).unwrap();
+            gate.apply(Command::Release(id.clone()), wall).unwrap();
         }
-        let deadline = gate.next_deadline(self.now);
+        let deadline = gate.next_deadline(wall).map(|at| at - self.scheduler.clock_error);
         attend.into_iter().for_each(|pull| self.after(SECOND * 60, Event::Attend(pull)));
         for action in &actions {
             if let Action::Reply(message) = action
                 && let Reply::Grant(grant) = &message.reply
             {
-                self.oracle.granted(&message.claim, grant, self.now);
+                self.oracle.granted(&message.claim, grant, self.now, day_of(wall));
             }
         }
         if self.mishap(0.0005) {
@@ -168,6 +191,6 @@ impl Fleet {
         let reviews = self.pulls.iter().filter_map(|pull| store.recall(&pull.id)).collect();
         let gate = Gate::new(self.settings.clone(), Stored { reviews, ..Stored::default() }, self.now);
         let statuses: Vec<_> = gate.reviews().map(|review| Status::of(review, gate.shared(), self.now)).collect();
-        self.oracle.audit(&statuses, &store.accounts(day_of(START), day_of(self.now)));
+        self.oracle.audit(&statuses, &store.accounts(day_of(START - YEAR), day_of(self.now + 2 * YEAR)));
     }
 }

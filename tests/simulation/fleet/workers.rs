@@ -12,7 +12,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{Event, Fleet, SECOND, START};
+use super::{Event, Fleet, SECOND, START, oracle::DEFECT};
 
 const BEAT: Duration = Duration::from_millis(2_500);
 
@@ -44,7 +44,14 @@ impl Worker {
             Held::Reported(report) => Some(Progress { claim: claim.clone(), pulse: report.pulse }),
         };
         let jobs = self.held.iter().filter_map(progress).collect();
-        ToScheduler::Heartbeat(Heartbeat { worker: self.id, host: String::new(), places: 0, jobs })
+        ToScheduler::Heartbeat(Heartbeat {
+            worker: self.id,
+            host: String::new(),
+            places: 1,
+            jobs,
+            pools: Vec::new(),
+            reloads: 0,
+        })
     }
 }
 
@@ -71,12 +78,8 @@ impl Fleet {
         while !self.queue.is_empty() {
             let busy =
                 |worker: &Worker| worker.held.iter().filter(|(_, held)| !matches!(held, Held::Reported(_))).count();
-            let free = self.workers.iter_mut().filter(|worker| worker.frozen_until <= self.now);
-            let Some(worker) =
-                free.filter(|worker| busy(worker) < self.scenario.places).min_by_key(|worker| busy(worker))
-            else {
-                return;
-            };
+            let is_free = |worker: &&mut Worker| worker.frozen_until <= self.now && busy(worker) < self.scenario.places;
+            let Some(worker) = self.rng.choice(Vec::from_iter(self.workers.iter_mut().filter(is_free))) else { return };
             let (pool, job) = self.queue.remove(0);
             let claim = Claim { job, id: ClaimId(Uuid::from_u128(self.rng.u128(..))), worker: worker.id };
             worker.held.push((claim.clone(), Held::Claimed(pool.clone())));
@@ -110,7 +113,9 @@ impl Fleet {
 
     fn report(&mut self, worker: usize, place: usize, answer: Answer, usage: Usage) {
         let (claim, held) = &mut self.workers[worker].held[place];
-        let report = Report::new(claim.clone(), answer, Some(usage));
+        let is_cut_off = matches!(&answer, Answer::Stopped(stop) if stop.cause == Cause::Checkout);
+        let mut report = Report::new(claim.clone(), answer, Some(usage));
+        report.pulse.is_cut_off = is_cut_off;
         self.oracle.ended(&report, self.now);
         *held = Held::Reported(report.clone());
         self.send(ToScheduler::Report(report));
@@ -118,13 +123,16 @@ impl Fleet {
     }
 
     fn refusal(&self, grant: &Grant) -> Option<Cause> {
-        (self.scenario.refusal)(grant.pool.as_str(), START.duration_until(self.now).unsigned_abs())
+        (self.scenario.refusal)(grant.pool.as_str(), self.since_start())
     }
 
     pub fn begin_job(&mut self, claim: Claim) {
         let Some((worker, Some(place))) = self.holder(&claim, || Event::Begin(claim.clone())) else { return };
         let Held::Running(grant, _) = &self.workers[worker].held[place].1 else { return };
         let grant = grant.clone();
+        if let Some(cause) = (self.scenario.defect)(worker, self.since_start()) {
+            return self.report(worker, place, Answer::Stopped(Stop::new(cause, DEFECT)), Usage::default());
+        }
         let refusal = self.refusal(&grant).or(self.mishap(0.01).then_some(Cause::RateLimit));
         if let Some(cause) = refusal {
             return self.report(worker, place, stopped(cause), Usage::default());
@@ -133,7 +141,7 @@ impl Fleet {
         let usage = Usage { input: self.rng.u64(20_000..100_000).min(affordable), ..Usage::default() };
         self.oracle.billed(&claim, usage);
         self.workers[worker].held[place].1 =
-            Held::Running(grant, Pulse { usage: Some(usage), has_begun: true, ..Pulse::default() });
+            Held::Running(grant, Pulse { usage: Some(usage), has_begun: true, has_fetched: true, ..Pulse::default() });
         self.send(self.workers[worker].heartbeat());
         let takes = Duration::from_secs(self.rng.u64(self.scenario.job_seconds.clone()));
         self.after(takes, Event::Finish(claim));
@@ -182,7 +190,8 @@ impl Fleet {
         self.after(BEAT, Event::Beat(index));
         self.offer_jobs();
         let worker = &self.workers[index];
-        if worker.is_idle() || self.now < worker.frozen_until {
+        // Days of waiting would be slow to simulate with every idle beat.
+        if (worker.is_idle() && !self.is_restless()) || self.now < worker.frozen_until {
             return;
         }
         let unanswered = worker.held.iter().filter_map(|(claim, held)| match held {

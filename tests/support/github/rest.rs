@@ -96,7 +96,7 @@ pub async fn handle(
     let (status, reply) = match checked {
         Ok(answer) => answer,
         Err((status, message)) => {
-            state.violations.extend((status != 404).then(|| format!("{method} {path}: {message}")));
+            state.violations.extend((![404, 500].contains(&status)).then(|| format!("{method} {path}: {message}")));
             return refusal(status, &message);
         }
     };
@@ -147,11 +147,18 @@ fn route(github: &FakeGitHub, state: &mut State, request: &Request, path: &[&str
         (Access::App, "POST", ["app", "installations", _, "access_tokens"]) => {
             let is_narrow =
                 *request.body == json!({ "repository_ids": [REPO_ID], "permissions": { "contents": "read" } });
+            // A read of the scheduler's asks for a token too, but never for three in a row.
+            let is_for_a_grant = state.reads.iter().rev().take(3).all(|read| read.ends_with("access_tokens"));
+            if is_narrow && is_for_a_grant && state.job_tokens_to_refuse > 0 {
+                state.job_tokens_to_refuse -= 1;
+                return Err((500, "Server Error"));
+            }
             let token = format!("ghs_{APP_ID}_{}", uuid::Uuid::new_v4());
             state
                 .tokens
                 .insert(token.clone(), if is_narrow { Access::ReadOneRepository } else { Access::Installation });
-            let expires_at = format!("{:.0}", jiff::Timestamp::now() + Duration::from_hours(1));
+            let lifetime = Duration::from_mins(if is_narrow && state.job_tokens_expire { 1 } else { 60 });
+            let expires_at = format!("{:.0}", jiff::Timestamp::now() + lifetime);
             (
                 "/app/installations/{installation_id}/access_tokens",
                 json!({ "token": token, "expires_at": expires_at, "permissions": {} }),

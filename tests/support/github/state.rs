@@ -66,6 +66,10 @@ pub struct State {
     pub limited_until: Option<Instant>,
     /// So many writes are stored and then answered with a 502.
     pub replies_to_lose: usize,
+    /// So many requests for a worker's token are answered with a 500.
+    pub job_tokens_to_refuse: usize,
+    /// A worker's token is about to expire when it is minted, so each use needs a new one.
+    pub job_tokens_expire: bool,
     /// While this is Some, webhooks wait in it.
     pub held_webhooks: Option<Vec<(&'static str, Value)>>,
 

@@ -7,11 +7,12 @@ pub(crate) mod overlay;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context as _, ensure};
 use brake1_common::{
-    git::{Credential, Git, Mirrors, free_bytes},
+    git::{Credential, Git, Mirrors, RefKind, Stalled, free_bytes},
     ids::ReviewId,
     wire::{Grant, Task},
 };
@@ -22,6 +23,7 @@ use self::{
     attachments::{Attachments, Folder},
     checkouts::{Checkout, Checkouts},
 };
+use crate::Controls;
 
 /// This folder has a subfolder of checkouts for each repository, named after its mirror.
 pub const CHECKOUTS: &str = "checkouts";
@@ -89,7 +91,13 @@ impl Workspace {
         Ok(Self { source, checkouts, attachments, jobs_dir, has_overlays: OnceCell::new() })
     }
 
-    pub(crate) async fn prepare(&self, review: &ReviewId, grant: &Grant, needs: Needs) -> anyhow::Result<JobFiles> {
+    pub(crate) async fn prepare(
+        &self,
+        review: &ReviewId,
+        grant: &Grant,
+        needs: Needs,
+        controls: &Controls,
+    ) -> anyhow::Result<JobFiles> {
         fs::create_dir_all(&self.jobs_dir)
             .await
             .with_context(|| format!("cannot create {}", self.jobs_dir.display()))?;
@@ -109,9 +117,10 @@ impl Workspace {
             Source::Remote(mirrors, own) => {
                 let own =
                     own.as_ref().filter(|(start, _)| grant.repo.starts_with(start)).map(|(_, credential)| credential);
-                mirrors.holding(&grant.repo, grant.credential.as_ref().or(own), &[&grant.baseline.head]).await?
+                fetch(mirrors, grant, grant.credential.as_ref().or(own), controls).await?
             }
         };
+        controls.note_fetched();
         files.repository = Some(git.clone());
         if needs == Needs::Objects {
             return Ok(files);
@@ -145,6 +154,29 @@ impl Workspace {
         drop(files);
         self.attachments.remove_unused().await;
     }
+}
+
+/// A worker that can still reach the repository, and can fetch the merge base, is not at fault for the head.
+async fn fetch(
+    mirrors: &Mirrors,
+    grant: &Grant,
+    credential: Option<&Credential>,
+    controls: &Controls,
+) -> anyhow::Result<Git> {
+    let (url, baseline) = (&grant.repo, &grant.baseline);
+    let failure = match mirrors.holding(url, credential, &[&baseline.head]).await {
+        Ok(git) => return Ok(git),
+        Err(failure) => failure,
+    };
+    let has_access = !failure.is::<Stalled>()
+        && mirrors.refs(url, credential, RefKind::Branches, Duration::ZERO).await.is_ok()
+        && mirrors.holding(url, credential, &[&baseline.base]).await.is_ok();
+    if has_access {
+        controls.note_fetched()
+    } else {
+        controls.note_cut_off()
+    }
+    Err(failure)
 }
 
 async fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {

@@ -53,7 +53,10 @@ impl LocalRepo {
         let dir = std::path::absolute(dir)?;
         ensure!(dir.is_dir(), "{} is not a directory; check -C", dir.display());
         let git = Git::discover(&dir);
-        let found = git.try_run(&["rev-parse", "--absolute-git-dir"]).await?;
+        let (found, up) = tokio::try_join!(
+            git.try_run(&["rev-parse", "--absolute-git-dir"]),
+            git.try_run(&["rev-parse", "--show-cdup"])
+        )?;
         if !found.status.success() {
             let complaint = complaint(&found);
             ensure!(complaint.contains("not a git repository"), "git cannot open {}: {complaint}", dir.display());
@@ -64,7 +67,9 @@ impl LocalRepo {
             Ok(relative) => git_dir.join(OsStr::from_bytes(relative.trim_ascii_end())).canonicalize()?,
             Err(_) => git_dir.clone(),
         };
-        Ok(Self { git, git_dir, common_dir })
+        // A checkout may remove the folder that the command was run in while its jobs go on.
+        let top = dir.join(OsStr::from_bytes(up.stdout.trim_ascii_end())).canonicalize()?;
+        Ok(Self { git: Git::discover(top), git_dir, common_dir })
     }
 
     pub fn repository(&self) -> &Git {

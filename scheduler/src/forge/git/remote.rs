@@ -1,9 +1,11 @@
 //! Plain git repositories that a server reads by URL.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, ensure};
 use async_trait::async_trait;
 use brake1_common::{
-    git::{Git, Mirrors},
+    git::{Git, Mirrors, RefKind},
     ids::Sha,
 };
 
@@ -44,23 +46,26 @@ impl RemoteRepos {
         Ok(())
     }
 
-    /// The commits that `names` stand for now, from one request.
-    async fn resolve<const N: usize>(&self, url: &str, names: [&str; N]) -> anyhow::Result<[Option<Sha>; N]> {
+    /// The commits that `names` stand for. All the reviews of a repository share its listings.
+    async fn resolve<const N: usize>(
+        &self,
+        url: &str,
+        names: [&str; N],
+        max_age: Duration,
+    ) -> anyhow::Result<[Option<Sha>; N]> {
         self.check(url)?;
         names.iter().try_for_each(|name| check_ref_name(name))?;
-        let peeled = names.map(|name| format!("{name}^{{}}"));
-        let patterns: Vec<_> = names.into_iter().chain(peeled.iter().map(String::as_str)).collect();
-        let listed = self.mirrors.remote_refs(url, None, &patterns).await?;
-        let commit_of = |full_name: String| {
-            let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
-            refs.find_map(|(sha, name)| (name == full_name).then(|| sha.parse().ok())?)
-        };
+        let mut commits = names.map(|name| name.parse::<Sha>().ok());
         // A branch comes before a tag, so that pushing a tag cannot change what a review is of.
-        Ok(names.map(|name| {
-            let full_names = ["refs/heads/", "", "refs/tags/"].map(|prefix| format!("{prefix}{name}"));
-            let of_ref = || full_names.into_iter().flat_map(|name| [format!("{name}^{{}}"), name]).find_map(commit_of);
-            name.parse().ok().or_else(of_ref)
-        }))
+        for kind in [RefKind::Branches, RefKind::Tags, RefKind::Any] {
+            let unknown = commits.iter_mut().zip(names).filter(|(commit, _)| commit.is_none());
+            let unknown = Vec::from_iter(unknown.filter_map(|(commit, name)| Some((commit, kind.full_name(name)?))));
+            if !unknown.is_empty() {
+                let refs = self.mirrors.refs(url, None, kind, max_age).await?;
+                unknown.into_iter().for_each(|(commit, name)| *commit = refs.get(&name).cloned());
+            }
+        }
+        Ok(commits)
     }
 }
 
@@ -76,21 +81,29 @@ impl Forge for RemoteRepos {
         if let Some(given) = given {
             return Ok(given.to_owned());
         }
-        let listed = self.mirrors.remote_refs(repo, None, &["HEAD"]).await?;
-        let default = listed.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
+        let default = self.mirrors.default_branch(repo).await?;
         let default = default.with_context(|| format!("{repo} names no default branch; give one with --base"))?;
         // In a repository with a working tree that is whichever branch is checked out, often the one to review.
         let name = short_name(branch);
         ensure!(
-            name != short_name(default),
+            name != short_name(&default),
             "{name} is the default branch of {repo} itself; name its target with --base"
         );
-        Ok(default.to_owned())
+        Ok(default)
     }
 
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
+        self.locate_within(subject, last, Duration::ZERO).await
+    }
+
+    async fn locate_within(
+        &self,
+        subject: &Subject,
+        last: Option<&Position>,
+        max_age: Duration,
+    ) -> anyhow::Result<Option<Position>> {
         let Subject { repo, branch, target, .. } = subject;
-        let [head, tip] = self.resolve(repo, [branch, target]).await?;
+        let [head, tip] = self.resolve(repo, [branch, target], max_age).await?;
         let Some(head) = head else { return Ok(None) };
         let tip =
             tip.with_context(|| format!("unknown ref {target} in {repo}; name a branch or a full SHA with --base"))?;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
 use axum::http::{HeaderValue, Method, Request, StatusCode, header};
-use brake1_common::{telemetry::set_gauge, text};
+use brake1_common::{clock, telemetry::set_gauge, text};
 use jiff::Timestamp;
 use octocrab::{DefaultOctocrabBuilderConfig, NoAuth, NoSvc, NotLayerReady, Octocrab, OctocrabBuilder};
 use serde::{Serialize, de::DeserializeOwned};
@@ -67,7 +67,7 @@ impl Api {
     }
 
     pub fn has_writes_to_spare(&self) -> bool {
-        lock(&self.pace).has_writes_to_spare(Timestamp::now())
+        lock(&self.pace).has_writes_to_spare(clock::steady())
     }
 
     pub async fn get<T: Serialize + DeserializeOwned>(&self, route: &str) -> anyhow::Result<T> {
@@ -86,7 +86,7 @@ impl Api {
         let value: T =
             serde_json::from_str(&body).with_context(|| format!("GitHub's answer to {route} is not as documented"))?;
         if let Some(etag) = etag {
-            let (mut cache, now) = (lock(&self.cache), Timestamp::now());
+            let (mut cache, now) = (lock(&self.cache), clock::steady());
             if cache.len() == cache.capacity() {
                 cache.retain(|_, cached| now < cached.used_at + CACHED_FOR);
             }
@@ -130,7 +130,7 @@ impl Api {
 
     async fn wait_for_turn(&self, is_write: bool) -> Result<(), Limited> {
         loop {
-            let now = Timestamp::now();
+            let now = clock::steady();
             let Err(turn) = lock(&self.pace).take_turn(is_write, now) else { return Ok(()) };
             if now + LONGEST_WAIT < turn {
                 return Err(Limited(turn));
@@ -163,7 +163,7 @@ impl Api {
             let help = "What is left of GitHub's hourly limit, as it last said.";
             set_gauge("brake1_github_requests_remaining", help, &[("credential", &self.credential)], remaining);
         }
-        if let Some(until) = lock(&self.pace).observe(status, &headers, &body, Timestamp::now()) {
+        if let Some(until) = lock(&self.pace).observe(status, &headers, &body, clock::steady()) {
             bail!(Limited(until));
         }
         if !status.is_success() && status != StatusCode::NOT_MODIFIED {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use async_trait::async_trait;
 use brake1_common::{
-    git::{Credential, Git},
+    git::{Credential, Git, RefKind},
     ids::{Digest, Sha},
 };
 use jiff::Timestamp;
@@ -20,7 +20,6 @@ use crate::{
     },
 };
 
-/// A pull request's ref can lag its push.
 const REF_TRIES: u32 = 4;
 
 impl GitHub {
@@ -58,20 +57,26 @@ impl GitHub {
         Ok(pull)
     }
 
-    /// The target's tip, once the pull request's ref has been seen to stand at `head`.
-    async fn tip(&self, subject: &Subject, credential: &Credential, head: &Sha) -> anyhow::Result<Sha> {
+    /// The target's tip. The API can lag a push, so a branch of the repository itself must be seen to stand at `head`.
+    async fn tip(
+        &self,
+        subject: &Subject,
+        credential: &Credential,
+        own_branch: Option<&str>,
+        head: &Sha,
+    ) -> anyhow::Result<Sha> {
+        let branch = own_branch.map(|name| format!("refs/heads/{name}")).unwrap_or_default();
         for tries in 0..REF_TRIES {
             tokio::time::sleep(Duration::from_millis(250) * tries).await;
-            let listed =
-                self.mirrors.remote_refs(&subject.repo, Some(credential), &[&subject.branch, &subject.target]).await?;
-            let at = |wanted: &str| {
-                listed.lines().find_map(|line| line.strip_suffix(wanted)?.strip_suffix('\t')?.parse::<Sha>().ok())
-            };
-            if at(&subject.branch).as_ref() == Some(head) {
-                return at(&subject.target).with_context(|| format!("the target {} is gone", subject.target));
+            let refs = self.mirrors.refs(&subject.repo, Some(credential), RefKind::Branches, Duration::ZERO).await?;
+            if refs.get(&branch).is_none_or(|at| at == head) {
+                return refs
+                    .get(&subject.target)
+                    .cloned()
+                    .with_context(|| format!("the target {} is gone", subject.target));
             }
         }
-        bail!("GitHub has not yet moved {} to {}", subject.branch, head.short())
+        bail!("GitHub still names {} as the head, though {branch} has moved", head.short())
     }
 }
 
@@ -123,10 +128,10 @@ impl Forge for GitHub {
 
         let subject = Subject { target: format!("refs/heads/{}", found.base.name), ..self.subject_of(&repo, number) };
         let (head, credential) = (found.head.sha, self.read_credential(&repo).await?);
-        let tip = self.tip(&subject, &credential, &head).await?;
+        let is_own_branch = found.head.repo.is_some_and(|source| source.id == repo.id);
+        let tip = self.tip(&subject, &credential, is_own_branch.then_some(&found.head.name), &head).await?;
         let author = found.user.map(|user| user.login).unwrap_or_default();
         let known = last.filter(|last| last.baseline.head == head).and_then(|last| last.pull.as_ref());
-        let is_own_branch = found.head.repo.is_some_and(|source| source.id == repo.id);
         let may_write = match known {
             // Only someone with write access can have a branch here, and that is all there is to know of a bot.
             _ if is_own_branch => true,

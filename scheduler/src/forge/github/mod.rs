@@ -26,7 +26,10 @@ use std::{
 
 use anyhow::Context as _;
 use axum::http::Method;
-use brake1_common::git::{Credential, Mirrors};
+use brake1_common::{
+    clock,
+    git::{Credential, Mirrors},
+};
 use jiff::Timestamp;
 use octocrab::EncodingKey;
 use secrecy::{ExposeSecret as _, SecretString};
@@ -43,6 +46,7 @@ use crate::config::{GithubAuth, GithubConfig, Globs, secret_in};
 
 /// A grant may wait for a long fetch before its credential is used.
 const CREDENTIAL_MARGIN: Duration = Duration::from_mins(20);
+const CREDENTIAL_LIFETIME: Duration = Duration::from_hours(1);
 
 /// A repository, by what was last heard of it. Only its id lasts.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -55,7 +59,7 @@ pub struct Repo {
 pub struct GitHub {
     config: GithubConfig,
     /// Someone who reviews a pull request by hand has no such list, and may name any, into any branch.
-    allowed: Option<Globs>,
+    allowed: Mutex<Option<Globs>>,
     mirrors: Arc<Mirrors>,
     /// This client acts as the App itself, or with the token.
     root: Arc<Api>,
@@ -88,7 +92,22 @@ impl GitHub {
         };
         let (login, installations, repos, credentials) = Default::default();
         let root = Arc::new(Api::new(builder.build()?, if token.is_some() { "token" } else { "app" }.into()));
-        Ok(Self { config, allowed, mirrors, root, token, login, installations, repos, credentials })
+        Ok(Self {
+            config,
+            allowed: Mutex::new(allowed),
+            mirrors,
+            root,
+            token,
+            login,
+            installations,
+            repos,
+            credentials,
+        })
+    }
+
+    /// The next sweep finds the repositories that are new among these.
+    pub fn allow(&self, repos: Globs) {
+        *lock(&self.allowed) = Some(repos);
     }
 
     fn app_id(&self) -> Option<u64> {
@@ -116,13 +135,16 @@ impl GitHub {
 
     fn may_read(&self, name: &str) -> bool {
         let url = self.url_of(name);
-        self.allowed.as_ref().is_none_or(|allowed| allowed.matches(&url) || allowed.matches(&format!("{url}.git")))
+        lock(&self.allowed)
+            .as_ref()
+            .is_none_or(|allowed| allowed.matches(&url) || allowed.matches(&format!("{url}.git")))
     }
 
     /// A branch of the author's own could carry any policy, so only the operator says which are gated.
     fn gates(&self, target: &str, default_branch: &str) -> bool {
         let branches = &self.config.branches;
-        self.allowed.is_none() || if branches.is_empty() { target == default_branch } else { branches.matches(target) }
+        lock(&self.allowed).is_none()
+            || if branches.is_empty() { target == default_branch } else { branches.matches(target) }
     }
 
     fn remember(&self, repo: Repo) {
@@ -167,7 +189,7 @@ impl GitHub {
             return Ok(Credential::new(token.expose_secret()));
         }
         let mut credentials = self.credentials.lock().await;
-        credentials.retain(|_, (_, expires_at)| Timestamp::now() + CREDENTIAL_MARGIN < *expires_at);
+        credentials.retain(|_, (_, expires_at)| clock::steady() + CREDENTIAL_MARGIN < *expires_at);
         if let Some((credential, _)) = credentials.get(&repo.id) {
             return Ok(credential.clone());
         }
@@ -175,6 +197,7 @@ impl GitHub {
             format!("/app/installations/{}/access_tokens", repo.installation.context("the App is not installed")?);
         let narrowed = json!({ "repository_ids": [repo.id], "permissions": { "contents": "read" } });
         let minted: models::AccessToken = self.root.send(Method::POST, &route, &narrowed).await?;
-        Ok(credentials.entry(repo.id).or_insert((Credential::new(&minted.token), minted.expires_at)).0.clone())
+        let expires_at = clock::steady_at(minted.expires_at).min(clock::steady() + CREDENTIAL_LIFETIME);
+        Ok(credentials.entry(repo.id).or_insert((Credential::new(&minted.token), expires_at)).0.clone())
     }
 }

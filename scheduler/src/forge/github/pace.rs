@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use axum::http::{HeaderMap, StatusCode};
+use brake1_common::clock;
 use jiff::Timestamp;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -54,7 +55,8 @@ impl Pace {
         now: Timestamp,
     ) -> Option<Timestamp> {
         let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok();
-        let reset = number("x-ratelimit-reset").and_then(|at| Timestamp::from_second(at.into()).ok());
+        let reset =
+            number("x-ratelimit-reset").and_then(|at| Timestamp::from_second(at.into()).ok()).map(clock::steady_at);
         let reset = reset.filter(|_| number("x-ratelimit-remaining") == Some(0)).map(|at| at.min(now + 61 * MINUTE));
         let retry_after =
             number("retry-after").map(|seconds| now + Duration::from_secs(seconds.into()).min(61 * MINUTE));
@@ -94,7 +96,8 @@ mod tests {
     fn each_kind_of_refusal_is_waited_out_for_its_own_time() {
         let wait = |pace: &mut Pace, status, headers: &[(&'static str, &str)], body| {
             let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            pace.observe(StatusCode::from_u16(status).unwrap(), &headers, body, START).map(Timestamp::as_second)
+            let until = pace.observe(StatusCode::from_u16(status).unwrap(), &headers, body, START)?;
+            Some(until.round(jiff::Unit::Second).unwrap().as_second())
         };
         let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "900")];
         assert_eq!(wait(&mut Pace::default(), 403, &[("retry-after", "7"), spent[0], spent[1]], ""), Some(7));

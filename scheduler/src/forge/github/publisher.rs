@@ -10,6 +10,7 @@ use std::{
 };
 
 use axum::http::Method;
+use brake1_common::clock::steady;
 use brake1_common::ids::{ReviewId, Sha};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -89,21 +90,21 @@ impl Publisher {
     fn mark(&self, ids: impl IntoIterator<Item = ReviewId>) {
         let mut due = lock(&self.due);
         for id in ids {
-            due.entry(id).or_insert(Due { at: Timestamp::now(), failures: 0 });
+            due.entry(id).or_insert(Due { at: steady(), failures: 0 });
         }
         self.woken.notify_one();
     }
 
     async fn work(&self) {
         loop {
-            let now = Timestamp::now();
+            let now = steady();
             let mut ready: Vec<_> = lock(&self.due).iter().map(|(id, due)| (due.at, id.clone())).collect();
             ready.sort();
             let wait = ready.first().map_or(LONGEST_RETRY, |(at, _)| now.duration_until(now.max(*at)).unsigned_abs());
             for (_, id) in ready.into_iter().take_while(|(at, _)| *at <= now) {
                 let failures = lock(&self.due).remove(&id).map_or(0, |due| due.failures);
                 if let Err(error) = self.try_again_or_publish(&id, failures).await {
-                    let growing = Timestamp::now() + (FIRST_RETRY * (1 << failures.min(16))).min(LONGEST_RETRY);
+                    let growing = steady() + (FIRST_RETRY * (1 << failures.min(16))).min(LONGEST_RETRY);
                     let at = error.downcast_ref::<Limited>().map_or(growing, |limited| limited.0);
                     tracing::warn_span!("review", review = %id)
                         .in_scope(|| tracing::warn!("cannot post yet: {error:#}"));

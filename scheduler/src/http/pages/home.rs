@@ -20,11 +20,12 @@ use crate::{
         failure::Failure,
     },
     rules::PoolOrder,
-    view::{BudgetStatus, Phase, PoolState, Row, Rows, Selection},
+    view::{BudgetStatus, Phase, PoolState, Row, Rows, Selection, words},
 };
 
 const BUDGETS_SHOWN: usize = 3;
 const WORKERS_SHOWN: usize = 20;
+const BENCHES_SHOWN: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -99,6 +100,10 @@ impl Home {
 
     fn awaited_budgets(&self) -> impl Iterator<Item = &BudgetStatus> {
         self.found.overview.budgets.iter().filter(|budget| budget.waiting_reviews > 0).take(BUDGETS_SHOWN)
+    }
+
+    fn benched_workers(&self) -> usize {
+        self.found.overview.workers.iter().filter(|worker| !worker.benched.is_empty()).count()
     }
 
     fn groups(&self) -> Vec<(&'static str, &[Row])> {

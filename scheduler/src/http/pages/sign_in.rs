@@ -80,7 +80,7 @@ pub(super) async fn sign_in(State(site): State<Site>, headers: HeaderMap, reques
     };
     Ok(match holder {
         Ok(holder) => {
-            let (session, seconds) = (new_session(holder, Timestamp::now()), SESSION_LENGTH.as_secs());
+            let (session, seconds) = (new_session(&holder, Timestamp::now()), SESSION_LENGTH.as_secs());
             (set_cookie(SESSION_COOKIE, &session, Some(seconds), &headers), Redirect::to(next)).into_response()
         }
         Err(failure) => failure.around(form(next, Some(&failure.message), &headers)),

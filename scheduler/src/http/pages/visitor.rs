@@ -1,5 +1,7 @@
 //! Who asks for a page, by cookie or by bearer token, and whether a form really comes from them.
 
+use std::sync::Arc;
+
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
     http::{HeaderMap, StatusCode, header::COOKIE, request::Parts},
@@ -45,17 +47,17 @@ pub(super) fn new_session(holder: &Holder, now: Timestamp) -> String {
     format!("{claim}.{}", holder.sign("session", &claim))
 }
 
-fn holder_of<'a>(session: &str, tokens: &'a Tokens, now: Timestamp) -> Option<&'a Holder> {
+fn holder_of(session: &str, tokens: &Tokens, now: Timestamp) -> Option<Arc<Holder>> {
     let (claim, signature) = session.rsplit_once('.')?;
     let end: i64 = claim.split_once('.')?.0.parse().ok()?;
-    let has_signed = |holder: &&Holder| is_same(&holder.sign("session", claim), signature);
-    tokens.holders().iter().find(has_signed).filter(|_| now.as_second() < end)
+    let has_signed = |holder: &&Arc<Holder>| is_same(&holder.sign("session", claim), signature);
+    tokens.holders().iter().find(has_signed).cloned().filter(|_| now.as_second() < end)
 }
 
 impl Visitor {
     /// Someone who has not signed in is no visitor.
     pub fn of(headers: &HeaderMap, tokens: &Tokens) -> Result<Option<Self>, Failure> {
-        let visitor = |holder: &Holder, session: &str| Self {
+        let visitor = |holder: Arc<Holder>, session: &str| Self {
             actor: holder.actor.clone(),
             csrf: holder.sign("form", session),
             has_session: !session.is_empty(),

@@ -106,9 +106,8 @@ impl<'a> Diff<'a> {
 pub async fn commit_messages(git: &Git, baseline: &Baseline) -> anyhow::Result<String> {
     let range = format!("{}..{}", baseline.base, baseline.head);
     let which = ["--max-count=2500", "--topo-order", "--no-merges", "--full-history", &range, "--", ":/"];
-    let messages = git
-        .text(&[&["rev-list", "--no-commit-header", "--encoding=UTF-8", "--format=%B"], &which[..]].concat())
-        .await?;
+    let listed = git.text(&[&["rev-list", "--encoding=UTF-8", "--format=%x00%B%x00"], &which[..]].concat()).await?;
+    let messages = text::join(listed.split('\0').skip(1).step_by(2).map(str::trim_end), "\n\n");
     let note =
         if messages.len() > MAX_INTENT_BYTES { "\n(Older commit messages are left out for length.)" } else { "" };
     Ok(text::shorten(&messages, MAX_INTENT_BYTES) + note)

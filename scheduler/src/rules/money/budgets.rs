@@ -8,7 +8,7 @@ use std::{
 use brake1_common::{ids::ReviewId, usage::Money};
 use jiff::{Timestamp, civil::Date};
 
-use super::ledger::{Account, AccountKey, Charge, day_of, first_open_day};
+use super::ledger::{Account, AccountKey, Charge, day_of, open_days};
 use crate::{
     config::{Budget, BudgetName, Per, canonical_name},
     rules::fair_queue::FairQueue,
@@ -22,7 +22,6 @@ pub struct Balance {
     /// What jobs of unknown usage hold counts as spent.
     pub spent: Money,
     pub reserved: Money,
-    pub waiting: usize,
     /// A review waits for this balance's reservations to end, and newcomers must not slip past it.
     is_contested: bool,
     is_told: bool,
@@ -96,8 +95,7 @@ impl Budgets {
     pub fn new(budgets: &[Budget], accounts: Vec<Account>, now: Timestamp) -> Self {
         let mut this = Self {
             budgets: budgets.iter().cloned().map(Arc::new).collect(),
-            // A clock that was set back must not hide what has been spent.
-            today: accounts.iter().map(|account| account.key.day).fold(day_of(now), Date::max),
+            today: day_of(now),
             accounts: accounts.into_iter().map(|account| (account.key.clone(), account)).collect(),
             ..Self::default()
         };
@@ -106,6 +104,29 @@ impl Budgets {
         }
         this.recount();
         this
+    }
+
+    /// The same accounts under other budgets. Every review must then reserve and queue again.
+    pub fn reloaded(self, budgets: &[Budget], now: Timestamp) -> Self {
+        Self { changed: self.changed, ..Self::new(budgets, self.accounts.into_values().collect(), now) }
+    }
+
+    /// After a step of the clock, other days are open. The accounts in memory are never older than the stored ones.
+    pub fn take_in(&mut self, stored: Vec<Account>, now: Timestamp) {
+        stored.into_iter().for_each(|account| _ = self.accounts.entry(account.key.clone()).or_insert(account));
+        self.today = day_of(now);
+        self.recount();
+    }
+
+    /// How many reviews each of the balances keeps waiting. A review counts only for the one that blocks it longest.
+    pub fn waiting(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.balances.len()];
+        for waiter in self.waiters() {
+            let blocking = self.shortage(&waiter.repo, waiter.need, Money(0), false);
+            let index = blocking.and_then(|(_, balance)| self.balances.element_offset(balance));
+            index.into_iter().for_each(|index| counts[index] += 1);
+        }
+        counts
     }
 
     pub fn today(&self) -> Date {
@@ -127,8 +148,8 @@ impl Budgets {
     fn open_balance(&mut self, budget: &Arc<Budget>, repo: Option<String>) -> usize {
         let known = self.balances.iter().position(|own| Arc::ptr_eq(&own.budget, budget) && own.repo == repo);
         known.unwrap_or_else(|| {
-            let (budget, (spent, reserved, waiting, is_contested, is_told)) = (budget.clone(), Default::default());
-            self.balances.push(Balance { budget, repo, spent, reserved, waiting, is_contested, is_told });
+            let (budget, (spent, reserved, is_contested, is_told)) = (budget.clone(), Default::default());
+            self.balances.push(Balance { budget, repo, spent, reserved, is_contested, is_told });
             self.balances.len() - 1
         })
     }
@@ -163,7 +184,7 @@ impl Budgets {
     fn edit_for(&mut self, key: &AccountKey, mut edit: impl FnMut(&mut Balance)) {
         let today = self.today;
         self.edit(&key.repo, |balance| {
-            if key.day >= balance.budget.window.first_day(today) {
+            if (balance.budget.window.first_day(today)..=*open_days(today).end()).contains(&key.day) {
                 edit(balance);
             }
         });
@@ -172,7 +193,7 @@ impl Budgets {
 
     fn recount(&mut self) {
         let mut accounts = std::mem::take(&mut self.accounts);
-        accounts.retain(|key, _| key.day >= first_open_day(self.today));
+        accounts.retain(|key, _| open_days(self.today).contains(&key.day) || self.changed.contains(key));
         self.balances.iter_mut().for_each(|balance| (balance.spent, balance.is_told) = (Money(0), false));
         for (key, account) in &accounts {
             self.enrol(&key.repo);
@@ -233,11 +254,9 @@ impl Budgets {
     pub(super) fn requeue(&mut self, from: Option<&Waiter>, to: Option<&Waiter>) {
         if let Some(waiter) = from {
             self.queues[usize::from(waiter.finishes_work)].remove(&waiter.repo, waiter);
-            self.edit(&waiter.repo, |balance| balance.waiting -= 1);
         }
         if let Some(waiter) = to {
             self.queues[usize::from(waiter.finishes_work)].insert(&waiter.repo, waiter.clone());
-            self.edit(&waiter.repo, |balance| balance.waiting += 1);
         }
         self.needs_serving = true;
     }

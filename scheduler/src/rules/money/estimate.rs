@@ -3,7 +3,7 @@
 use brake1_common::{
     instrument::Instrument,
     pool::{Pool, PoolKind},
-    usage::{BYTES_PER_TOKEN, Money, Usage},
+    usage::{BYTES_PER_TOKEN, Money, Price, Usage},
 };
 
 /// The picture is of an evaluator that reads so many files besides those that it is sent, one a turn, and then answers.
@@ -32,6 +32,13 @@ pub fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_roun
         ..Usage::default()
     };
     pool.price.of(&(start + rest))
+}
+
+/// What one request of this size is taken to cost at most, where nothing is known of how it ended.
+pub fn cost_of_a_request(bytes: usize, price: Price) -> Money {
+    let tokens = bytes as u64 / BYTES_PER_TOKEN;
+    let output = (READS + 1) * OUTPUT_TOKENS_PER_TURN;
+    price.of(&Usage { cache_write: tokens, cache_write_1h: tokens, output, ..Usage::default() })
 }
 
 /// No job that is sent this costs less, unless its prompt is in the provider's cache.

@@ -1,6 +1,6 @@
 //! The exact account of what each repository spent on each day. It outlives the reviews.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use brake1_common::{
     ids::PoolName,
@@ -80,9 +80,10 @@ pub fn day_of(time: Timestamp) -> Date {
     Offset::UTC.to_datetime(time).date()
 }
 
-/// Budgets need the accounts from this day on, and a late report can still change them.
-pub fn first_open_day(today: Date) -> Date {
-    today.first_of_month().min(today.saturating_sub(DAYS_OPEN.days()))
+/// Budgets need the accounts of these days, and a late report can still change them. Tomorrow is among them, so that a
+/// clock which is set back across midnight hides nothing that was spent.
+pub fn open_days(today: Date) -> RangeInclusive<Date> {
+    today.first_of_month().min(today.saturating_sub(DAYS_OPEN.days()))..=today.saturating_add(1.day())
 }
 
 impl Account {

@@ -25,6 +25,8 @@ pub struct Reservation {
     /// This much is kept for the review from its turn until the read that lets it make its jobs.
     pub set_aside: Money,
     pub total: Money,
+    /// The review's jobs could not start, so those that wait have let go of their money until one is claimed.
+    pub is_released: bool,
     waiter: Option<Waiter>,
 }
 

@@ -34,7 +34,10 @@ pub struct QueuedJob {
     pub job: WaitingJob,
     /// The job's own pool is another one if this pool stands in as a fallback.
     pub(super) home: PoolName,
-    pub(super) published_at: Timestamp,
+    /// The job is published again at this time, unless it has been granted.
+    pub(super) publish_at: Timestamp,
+    /// So many benched workers have claimed the job.
+    pub(super) bounces: u32,
 }
 
 /// One pool's outage and jobs. Only the outage is stored; the rest is an index of the reviews' jobs.
@@ -50,6 +53,7 @@ pub struct Admission {
     pub running: BTreeMap<JobId, Timestamp>,
     /// The latest start of a job that went on to return a verdict.
     pub(super) last_good_start: Option<Timestamp>,
+    pub(super) refusals_since_a_verdict: u32,
 }
 
 impl Admission {

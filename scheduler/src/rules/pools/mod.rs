@@ -1,6 +1,7 @@
 //! All pools together: which job goes on which queue, and what a pool's answers do to it for every worker at once.
 
 mod admission;
+mod bench;
 mod head_start;
 mod outage;
 mod workers;
@@ -13,14 +14,23 @@ use std::{
 use brake1_common::{
     answer::{Cause, Stop},
     ids::{JobId, PoolName},
+    pool::PoolKind,
 };
 use jiff::Timestamp;
 
-pub use self::{admission::*, head_start::*, outage::Outage, workers::*};
+pub use self::{admission::*, bench::*, head_start::*, outage::Outage, workers::*};
+use super::retiming::Retiming;
 use crate::config::Settings;
 
 /// The provider's buckets refill within a minute.
 const LONGEST_EASING: Duration = Duration::from_mins(1);
+/// So many of a command's brief refusals in a row are asked again before its pool pauses, after this long unless the
+/// provider names a time.
+const REFUSALS_IN_PLACE: u32 = 2;
+const WAIT_IN_PLACE: Duration = Duration::from_millis(500);
+/// A job that benched workers keep taking is published again after this long, doubling up to a second or so.
+const FIRST_BOUNCE: Duration = Duration::from_millis(5);
+const MOST_DOUBLINGS_OF_A_BOUNCE: u32 = 8;
 
 /// A job as the pools list it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,8 +127,8 @@ impl Pools {
     pub fn admit(&mut self, settings: &Settings, now: Timestamp) -> Vec<(PoolName, JobId)> {
         let mut admitted = Vec::new();
         for (name, pool) in &mut self.pools {
-            for (id, queued) in pool.queued.iter_mut().filter(|(_, job)| job.published_at + settings.lease <= now) {
-                queued.published_at = now;
+            for (id, queued) in pool.queued.iter_mut().filter(|(_, job)| job.publish_at <= now) {
+                queued.publish_at = now + settings.lease;
                 admitted.push((name.clone(), id.clone()));
             }
         }
@@ -127,7 +137,8 @@ impl Pools {
             for _ in 0..pools.of(name).room(settings.pools[name].concurrency, now) {
                 let Some(job) = pools.of(home).take_next(outage.as_ref(), now) else { return };
                 admitted.push((name.clone(), job.id.clone()));
-                pools.of(name).queued.insert(job.id.clone(), QueuedJob { job, home: home.clone(), published_at: now });
+                let queued = QueuedJob { job, home: home.clone(), publish_at: now + settings.lease, bounces: 0 };
+                pools.of(name).queued.insert(queued.job.id.clone(), queued);
             }
         };
         // Every pool serves its own jobs before it stands in for another.
@@ -144,9 +155,31 @@ impl Pools {
         admitted
     }
 
-    pub fn next_deadline(&self, lease: Duration, now: Timestamp) -> Option<Timestamp> {
+    /// A benched worker has taken the job off the queue. The broker deals in turn, so the next copy goes to another.
+    pub fn publish_again(&mut self, job: &JobId, now: Timestamp) {
+        if let Some(queued) = self.pools.values_mut().find_map(|pool| pool.queued.get_mut(job)) {
+            queued.publish_at = now + FIRST_BOUNCE * (1 << queued.bounces.min(MOST_DOUBLINGS_OF_A_BOUNCE));
+            queued.bounces += 1;
+        }
+    }
+
+    /// The times of the jobs themselves follow when their reviews list them again.
+    pub(super) fn retime(&mut self, retiming: Retiming) {
+        for (name, pool) in &mut self.pools {
+            let queued = pool.queued.values_mut().map(|queued| &mut queued.publish_at);
+            queued.chain(&mut pool.eased_until).chain(&mut pool.last_good_start).for_each(|time| retiming.past(time));
+            if let Some(outage) = &mut pool.outage {
+                let before = outage.until;
+                outage.retime(retiming);
+                self.changed.extend((outage.until != before).then(|| name.clone()));
+            }
+        }
+        self.workers.retime(retiming);
+    }
+
+    pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let of_pool = |pool: &Admission| {
-            let republish = pool.queued.values().map(|queued| queued.published_at + lease).min();
+            let republish = pool.queued.values().map(|queued| queued.publish_at).min();
             [republish, pool.pause(now).and_then(Outage::resume_at), pool.eased_until.filter(|until| now < *until)]
         };
         self.pools.values().flat_map(of_pool).flatten().min()
@@ -188,11 +221,19 @@ impl Pools {
         &mut self,
         pool: &PoolName,
         refusal: &Refused,
-        retry_delay: Duration,
+        settings: &Settings,
         now: Timestamp,
     ) -> Option<Outage> {
         let stop = refusal.stop.clone().shortened();
-        let mut outage = Outage::after(self.outage(pool), &stop, refusal.started_at, retry_delay, now)?;
+        // brake1's own agent and Claude Code have asked again by themselves.
+        let is_command = settings.pools.get(pool).is_some_and(|pool| pool.kind == PoolKind::Command);
+        let own = self.of(pool);
+        own.refusals_since_a_verdict += 1;
+        if is_command && stop.is_brief() && !own.is_down() && own.refusals_since_a_verdict <= REFUSALS_IN_PLACE {
+            self.ease_off(pool, stop.retry_after.unwrap_or(WAIT_IN_PLACE.min(settings.retry_delay)), now);
+            return None;
+        }
+        let mut outage = Outage::after(self.outage(pool), &stop, refusal.started_at, settings.retry_delay, now)?;
         outage.last_probe = Some(refusal.job.clone());
         let news = outage.take_news().then(|| outage.clone());
         self.begin_pause(pool, outage);
@@ -212,6 +253,12 @@ impl Pools {
         self.changed.insert(pool.clone());
     }
 
+    /// No worker serves the queue of a pool that a reload has removed.
+    pub(super) fn withdraw_from_all_but(&mut self, settings: &Settings) {
+        let removed = Vec::from_iter(self.pools.keys().filter(|pool| !settings.pools.contains_key(*pool)).cloned());
+        removed.iter().for_each(|pool| self.withdraw(pool));
+    }
+
     /// The jobs on the pool's queue wait again, and a claim of one is refused.
     fn withdraw(&mut self, pool: &PoolName) {
         for QueuedJob { job, home, .. } in std::mem::take(&mut self.of(pool).queued).into_values() {
@@ -222,7 +269,7 @@ impl Pools {
     /// A job that started at `started_at` has returned a verdict.
     pub fn got_through(&mut self, name: &PoolName, started_at: Timestamp, settings: &Settings, now: Timestamp) {
         let (concurrency, pool) = (settings.pools.get(name).map_or(1, |pool| pool.concurrency), self.of(name));
-        pool.last_good_start = pool.last_good_start.max(Some(started_at));
+        (pool.last_good_start, pool.refusals_since_a_verdict) = (pool.last_good_start.max(Some(started_at)), 0);
         let Some(outage) = pool.outage.as_mut().filter(|outage| outage.has_tried_since(started_at)) else { return };
         let before = (outage.is_down(), outage.width);
         outage.widen(concurrency);
@@ -231,6 +278,10 @@ impl Pools {
         if is_over || before != (false, outage.width) {
             pool.outage.take_if(|_| is_over);
             self.changed.insert(name.clone());
+        }
+        if before.0 {
+            // What all the workers had met is over.
+            self.workers.end_waits(|access| matches!(access, Access::Pool(own) if own == name), now);
         }
     }
 

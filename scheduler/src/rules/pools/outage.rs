@@ -8,6 +8,8 @@ use brake1_common::{
 };
 use jiff::Timestamp;
 
+use crate::rules::retiming::Retiming;
+
 const LONGEST_OWN_WAIT: Duration = Duration::from_mins(15);
 /// A probe costs nothing, so even a provider that names next month is asked again daily.
 const LONGEST_NAMED_WAIT: Duration = Duration::from_hours(24);
@@ -30,6 +32,12 @@ pub struct Outage {
     pub last_probe: Option<JobId>,
     /// The operator has been told of this cause.
     pub told: Option<Cause>,
+    /// The operator has ended the pause.
+    pub was_resumed: bool,
+}
+
+pub(super) fn growing_wait(first: Duration, earlier_failures: u32) -> Duration {
+    first.max(Duration::from_millis(50)).saturating_mul(1 << earlier_failures.min(16)).min(LONGEST_OWN_WAIT)
 }
 
 impl Outage {
@@ -53,8 +61,7 @@ impl Outage {
             }
             strikes = strikes.saturating_sub(1);
         }
-        let wait =
-            retry_delay.max(Duration::from_millis(50)).saturating_mul(1 << strikes.min(16)).min(LONGEST_OWN_WAIT);
+        let wait = growing_wait(retry_delay, strikes);
         // The clock's low digits are as good as random here, and keep the rules a function of their input.
         let jitter = wait * (now.subsec_microsecond().unsigned_abs() % 250) / 1000;
         // A provider that keeps naming no time at all must not keep a worker spawning.
@@ -69,17 +76,24 @@ impl Outage {
             is_slight: is_short && same.map_or(last.is_none(), |same| same.is_slight),
             last_probe: last.and_then(|last| last.last_probe.clone()),
             told: last.and_then(|last| last.told),
+            was_resumed: false,
         })
     }
 
     pub(super) fn by_the_operator(stop: Stop, now: Timestamp) -> Self {
         let (stop, until) = (stop.shortened(), now + UNTIL_RESUMED);
-        Self { stop, until, strikes: 1, width: 1, is_slight: false, last_probe: None, told: None }
+        Self { stop, until, strikes: 1, width: 1, is_slight: false, last_probe: None, told: None, was_resumed: false }
     }
 
     /// Someone who has raised a limit knows better than the time that the provider named.
     pub(super) fn end_pause(&mut self, now: Timestamp) {
-        (self.until, self.strikes) = (self.until.min(now), self.strikes.min(1));
+        (self.until, self.strikes, self.was_resumed) = (self.until.min(now), self.strikes.min(1), true);
+    }
+
+    pub(super) fn retime(&mut self, retiming: Retiming) {
+        let of_the_provider = self.stop.retry_after.unwrap_or_default().clamp(LONGEST_OWN_WAIT * 2, LONGEST_NAMED_WAIT);
+        let longest = if self.resume_at().is_some() { of_the_provider } else { UNTIL_RESUMED };
+        retiming.due(&mut self.until, longest);
     }
 
     pub(super) fn is_paused(&self, now: Timestamp) -> bool {
@@ -100,9 +114,9 @@ impl Outage {
         (self.stop.cause != Cause::OperatorsPause).then_some(self.until)
     }
 
-    /// The operator has ended their own pause, so nothing is known against the pool.
+    /// The operator has ended the pause, so nothing is known against the pool.
     pub(super) fn is_resumed(&self, now: Timestamp) -> bool {
-        self.stop.cause == Cause::OperatorsPause && !self.is_paused(now)
+        (self.was_resumed || self.stop.cause == Cause::OperatorsPause) && !self.is_paused(now)
     }
 
     pub(super) fn has_tried_since(&self, started: Timestamp) -> bool {

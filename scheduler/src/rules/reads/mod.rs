@@ -10,6 +10,7 @@ use brake1_common::{ids::ReviewId, instrument::Finding};
 use jiff::Timestamp;
 
 pub use self::{plan::*, position::*};
+use super::retiming::Retiming;
 use crate::config::Settings;
 
 /// A reading is good for this long when a job is claimed, so the slots of one round share it.
@@ -28,6 +29,8 @@ pub struct Read {
     pub position: Position,
     pub bookmark: Bookmark,
     pub wants: Wants,
+    /// Nothing waits for this read, so it gives way to others, and a listing of the refs that is a little old will do.
+    pub is_routine: bool,
     pub wants_ci: bool,
     /// A pull request that has closed is worth a further request only if a merge would put it on watch.
     pub asks_if_merged: bool,
@@ -87,6 +90,8 @@ pub struct Reads {
     ended_at: Option<Timestamp>,
     /// The reads up to this one began before the review's last event.
     outdated: u64,
+    /// The reads up to this one began under another configuration.
+    forgotten: u64,
     awaited: u64,
     failures_in_a_row: u32,
     failed_ci_in_a_row: u32,
@@ -112,6 +117,19 @@ impl Reads {
 
     pub fn hint(&mut self, worthwhile_at: Timestamp) {
         self.hinted_for.get_or_insert(worthwhile_at);
+    }
+
+    pub(super) fn retime(&mut self, retiming: Retiming) {
+        [&mut self.ended_at, &mut self.missing_since, &mut self.hinted_for]
+            .into_iter()
+            .flatten()
+            .for_each(|time| retiming.past(time));
+    }
+
+    /// The configuration has changed, so no plan that was begun so far may be used again.
+    pub fn forget_plans(&mut self) {
+        (self.plan, self.forgotten) = (None, self.begun);
+        self.outdate();
     }
 
     pub fn note_slow(&mut self) {
@@ -145,7 +163,9 @@ impl Reads {
             Seen::Failed(_, problem) => (Some(problem.clone()), self.failures_in_a_row + 1),
             _ => (None, 0),
         };
-        if let Seen::Planned(plan) = seen {
+        if let Seen::Planned(plan) = seen
+            && self.ended > self.forgotten
+        {
             self.plan = Some(plan.clone());
         }
     }
@@ -157,6 +177,10 @@ impl Reads {
 
     pub fn has_ended(&self, number: u64) -> bool {
         self.ended >= number
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        !self.has_ended(self.awaited)
     }
 
     pub fn is_idle(&self) -> bool {

@@ -122,6 +122,8 @@ pub struct Terms {
     pub unsent: Vec<String>,
     /// The quotes of these accepted findings still stand. They are looked up only under a round cap.
     pub still_quoted: Vec<FindingId>,
+    /// What the operator's configuration said of policy when these terms were made.
+    pub operators_policy: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]

@@ -121,6 +121,16 @@ impl Review {
     /// Closes the open round, tries again or escalates. The baseline has just been read, and is the round's.
     fn advance_round(&mut self, plan: &Plan, audit: &Audit, shared: &Shared) {
         let (settings, last) = (&shared.settings, self.history.rounds.len().saturating_sub(1));
+        let mut cut_short = self.cut_short(settings.floor);
+        cut_short.retain(|task| task.panel().is_some_and(|panel| plan.asks(panel)));
+        if !cut_short.is_empty() {
+            if !self.is_halted()
+                && let Some(allowances) = self.fund(&Self::estimates(&cut_short, plan, shared), true, shared)
+            {
+                self.queue(cut_short, allowances, shared.now);
+            }
+            return;
+        }
         // Verdicts that complete the round on its own terms are kept, whatever the new plan asks.
         if self.open_round().is_none() || self.close_if_complete(settings.floor) {
             return;
@@ -145,9 +155,9 @@ impl Review {
 
     fn close_if_complete(&mut self, floor: usize) -> bool {
         let jobs = &self.history.jobs;
-        let is_complete =
-            |round: &&Round| !jobs.evaluators(round.number).any(Job::is_live) && round.has_floor(jobs, floor);
-        let Some(number) = self.open_round().filter(is_complete).map(|round| round.number) else { return false };
+        let Some(&Round { number, .. }) = self.open_round().filter(|round| round.could_close(jobs, floor)) else {
+            return false;
+        };
         self.collect_findings();
         let has_findings = self.history.findings.iter().any(|finding| finding.round == number);
         self.end_round(if has_findings { Outcome::Findings } else { Outcome::Clean });
@@ -161,9 +171,7 @@ impl Review {
         for panel in audit.raising() {
             let jobs =
                 (1..).zip(&mut self.history.jobs.0).filter(|(_, job)| job.is_on(number, panel) && !job.is_collected);
-            for (job_number, job) in jobs
-                .filter(|(_, job)| job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty())))
-            {
+            for (job_number, job) in jobs.filter(|(_, job)| job.has_raised()) {
                 job.is_collected = true;
                 verdicts.extend(job.verdict().map(|axes| (job_number, axes.to_vec())));
             }

@@ -13,7 +13,8 @@ impl Review {
     /// The last complete round, if it has passed and nothing has been raised since.
     fn round_to_carry(&self) -> Option<&Round> {
         let round = self.rounds_of_this_change().filter(|round| round.is_complete()).last()?;
-        let is_last_word = self.history.findings.iter().all(|finding| finding.round <= round.number);
+        let is_last_word = self.history.findings.iter().all(|finding| finding.round <= round.number)
+            && !self.history.jobs.iter().any(|job| job.round > round.number && job.has_raised());
         (self.has_passed(round) && is_last_word).then_some(round)
     }
 
@@ -39,13 +40,16 @@ impl Review {
         })
     }
 
-    /// The round must meet today's floor, on models as strong as any that would be asked today.
+    /// The round must meet today's floor, on models as strong as any that would be asked today. It says nothing
+    /// of other contents that an accepted finding has faulted.
     pub fn round_carried_by(&self, plan: &Plan, settings: &Settings) -> Option<&Round> {
         let round = self.round_to_carry().filter(|round| plan.carries == Some(round.number))?;
         let wanted = settings.with_fallbacks(&plan.terms.pool).map(|(_, pool)| pool.class).min();
         let class = |job: &Job| job.run().and_then(|run| Class::of(&run.model).or(run.declared_class));
         let is_strong_enough = self.vouching(round).all(|(_, job)| class(job) >= wanted);
-        (is_strong_enough && round.has_floor(&self.history.jobs, settings.floor)).then_some(round)
+        let is_faulted = round.contents.tree != self.position.tree
+            && self.history.findings.iter().any(|finding| finding.faults(&self.position).is_some());
+        (is_strong_enough && !is_faulted && round.has_floor(&self.history.jobs, settings.floor)).then_some(round)
     }
 
     /// The round that passes the current baseline, where that was at another.

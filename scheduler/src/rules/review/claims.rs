@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 use brake1_common::{
     ids::{FindingId, PoolName},
     models::Class,
+    pool::PoolKind,
     wire::{self, Claim, Grant, Progress, Reply},
 };
 use jiff::Timestamp;
 
 use super::{Booked, Job, JobState, Review, Run, Shared, Task};
-use crate::rules::pools::Start;
+use crate::rules::{
+    money::cost_of_a_request,
+    pools::{Access, Start},
+};
 
 const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -24,15 +28,34 @@ pub(super) struct WaitingClaim {
 
 enum Ungranted {
     Refuse,
-    ReadFirst { lacks_instrument: bool },
+    /// The job is for another worker.
+    Benched,
+    ReadFirst {
+        lacks_instrument: bool,
+    },
+}
+
+/// What a worker must have access to, to run this job.
+fn needs(job: &Job, pool: &PoolName, repo: &str) -> Vec<Access> {
+    let repo = job.is_evaluator().then(|| Access::Repository(repo.to_owned()));
+    [Access::Pool(pool.clone())].into_iter().chain(repo).collect()
 }
 
 impl Review {
     pub(in crate::rules) fn claim(&mut self, claim: Claim, pool: PoolName, shared: &mut Shared) {
         match self.grant(&claim, &pool, shared) {
+            Ok(_)
+                if !self.history.jobs.named(&claim.job).is_some_and(Job::is_running) && !self.reserve_again(shared) =>
+            {
+                shared.reply(claim, Reply::Refuse);
+            }
             Ok(grant) => {
                 self.start(&claim, &grant, shared);
                 shared.reply(claim, Reply::Grant(Arc::new(grant)));
+            }
+            Err(Ungranted::Benched) => {
+                shared.pools.publish_again(&claim.job, shared.now);
+                shared.reply(claim, Reply::Refuse);
             }
             Err(Ungranted::Refuse) => return shared.reply(claim, Reply::Refuse),
             Err(Ungranted::ReadFirst { lacks_instrument }) => {
@@ -73,6 +96,10 @@ impl Review {
             // The grant was lost on its way, so the same claim gets it again.
             JobState::Running(run) if run.claim == *claim => (&run.model, run.price, run.resumes),
             JobState::Waiting { .. } if shared.pools.queued_on(&claim.job) == Some(name) => {
+                let repo = job.is_evaluator().then_some(self.subject.repo.as_str());
+                if shared.pools.workers.is_benched(claim.worker, name, repo, shared.settings.lease, shared.now) {
+                    return Err(Ungranted::Benched);
+                }
                 if job.is_evaluator() && (self.planning.is_due || !self.reads.is_fresh(shared.now)) {
                     return Err(read_first);
                 }
@@ -91,7 +118,8 @@ impl Review {
             pool: name.clone(),
             model: model.clone(),
             window: self.sizing().under(pool).window().map_or(pool.window, |learned| learned.min(pool.window)),
-            allowance: job.allowance.usd.min(pool.max_job - jobs.spent_before(&claim.job, resumes)),
+            allowance: job.allowance.usd.min(pool.max_job),
+            left_if_resumed: resumes.map(|_| pool.max_job - jobs.spent_before(&claim.job, resumes)),
             price,
             timeout: pool.timeout,
             lease: shared.settings.lease,
@@ -122,21 +150,28 @@ impl Review {
             jobs.named(&claim.job).and_then(|job| jobs.start_of(job, &shared.settings)) == Some(Start::Follows);
         let resumes = jobs.to_resume(&claim.job, &grant.model);
         let Some(job) = jobs.named_mut(&claim.job).filter(|job| !job.is_running()) else { return };
+        shared.pools.workers.note_try(
+            claim.worker,
+            &needs(job, &grant.pool, &grant.repo),
+            &shared.settings,
+            shared.now,
+        );
+        let pool = shared.settings.pools.get(&grant.pool);
         job.pool = grant.pool.clone();
         job.state = JobState::Running(Run {
             claim: claim.clone(),
             started_at: shared.now,
             model: grant.model.clone(),
-            declared_class: shared
-                .settings
-                .pools
-                .get(&grant.pool)
-                .map(|pool| pool.class)
-                .filter(|_| Class::of(&grant.model).is_none()),
+            declared_class: pool.map(|pool| pool.class).filter(|_| Class::of(&grant.model).is_none()),
             price: grant.price,
             usage: None,
             uncounted: Default::default(),
             reported: false,
+            one_request: pool
+                .filter(|pool| pool.kind != PoolKind::Command)
+                .map(|_| cost_of_a_request(grant.task.bytes(), grant.price)),
+            timeout: grant.timeout,
+            is_dead: false,
             leads: !follows && job.shares_a_cache(&shared.settings),
             booked: Booked::Nothing,
             resumes,
@@ -152,9 +187,12 @@ impl Review {
         let (before, started_at) = ((run.usage, run.leads), run.started_at);
         run.note_usage(pulse.usage);
         run.leads &= !pulse.has_begun;
-        if (run.usage, run.leads) != before {
+        let has_guessed = run.uncounted < pulse.uncounted;
+        run.uncounted = run.uncounted.max(pulse.uncounted);
+        if (run.usage, run.leads) != before || has_guessed {
             self.update(shared);
         }
+        self.note_access(claim, &pool, started_at, pulse, shared);
         if pulse.has_begun {
             shared.pools.response_began(&pool, started_at, &shared.settings, shared.now);
         }

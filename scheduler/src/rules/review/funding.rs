@@ -101,6 +101,20 @@ impl Review {
         None
     }
 
+    /// Jobs that let go of their money take it back when the first can start. If it has gone, they are cancelled, and the
+    /// review asks for it ahead of new rounds.
+    pub(super) fn reserve_again(&mut self, shared: &Shared) -> bool {
+        if !std::mem::take(&mut self.reservation.is_released) {
+            return true;
+        }
+        let jobs = &mut self.history.jobs;
+        let amount = jobs.iter().filter(|job| job.is_waiting()).map(Job::most_it_costs).sum();
+        let need = Need { least: amount, most: amount };
+        let has_gone = shared.budgets.shortage(&self.reservation.repo, need, Money(0), true).is_some();
+        jobs.cancel(shared.now, |job| has_gone && job.is_waiting());
+        !has_gone
+    }
+
     /// A human grants the ceiling again, and on top of it the estimate of a round that no ceiling would cover.
     pub(super) fn renew_ceiling(&mut self, ceiling: Money, estimate: Money) {
         self.funding.ceiling_from =

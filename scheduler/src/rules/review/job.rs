@@ -16,7 +16,7 @@ use super::TranscriptUse;
 use crate::{
     config::Settings,
     rules::{
-        money::{AccountKey, Allowance, Bought, Charge, Heading, Line, first_open_day},
+        money::{AccountKey, Allowance, Bought, Charge, Heading, Line, open_days},
         reads::Panel,
     },
 };
@@ -38,6 +38,8 @@ pub struct Job {
     pub is_kept: bool,
     /// What the job's verdict raised is among the review's findings.
     pub is_collected: bool,
+    /// The job was cancelled by a `stop` or a draft mark.
+    pub was_halted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,6 +77,11 @@ pub struct Run {
     /// A guess at the cost of what the provider gave no count for.
     pub uncounted: Money,
     pub reported: bool,
+    /// What a run can have spent beyond its last count, once it is over. A command keeps no such count.
+    pub one_request: Option<Money>,
+    pub timeout: Duration,
+    /// The run has not reported, and its process has ended or its timeout has passed.
+    pub is_dead: bool,
     /// The other slots of the panel wait for this run's response to begin.
     pub leads: bool,
     pub booked: Booked,
@@ -108,7 +115,7 @@ impl Job {
         allowance: Allowance,
         now: Timestamp,
     ) -> Self {
-        let (refusals, singled_out, turned_away_at, is_kept, is_collected) = Default::default();
+        let (refusals, singled_out, turned_away_at, is_kept, is_collected, was_halted) = Default::default();
         let state = JobState::Waiting { since: now };
         Self {
             round,
@@ -122,11 +129,16 @@ impl Job {
             turned_away_at,
             is_kept,
             is_collected,
+            was_halted,
         }
     }
 
     pub fn is_live(&self) -> bool {
         !matches!(self.state, JobState::Ended { .. })
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, JobState::Waiting { .. })
     }
 
     pub fn is_running(&self) -> bool {
@@ -162,6 +174,10 @@ impl Job {
         if let JobState::Ended { end: End::Verdict(axes), .. } = &self.state { Some(axes) } else { None }
     }
 
+    pub(super) fn has_raised(&self) -> bool {
+        self.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty()))
+    }
+
     /// The stop that the job ended in, if that is one that uses up an attempt.
     pub fn failure(&self) -> Option<(Timestamp, &Stop)> {
         let JobState::Ended { at, end: End::Stopped(stop), .. } = &self.state else { return None };
@@ -193,21 +209,40 @@ impl Job {
         self.run().and_then(|run| Some(run.price.of(&run.usage?))).unwrap_or_default()
     }
 
-    /// A job holds the rest of its allowance until all that it used is known.
+    /// What the job may have spent, or may yet spend, besides what is known. While it may be running, that is the rest
+    /// of its allowance.
     fn held(&self) -> Option<Money> {
-        let is_known = self.run().map_or(!self.is_live(), |run| run.reported && run.usage.is_some());
-        let is_free = self.run().map_or(self.allowance.is_free, |run| run.price == Price::default());
         // A job that runs for free may yet be turned away, and go to a pool that has a price.
-        let is_free = is_free && (self.allowance.is_free || !self.is_live());
-        if is_known {
-            return self.run().map(|run| run.uncounted).filter(|uncounted| *uncounted > Money(0));
+        let is_free = self.run().map_or(self.allowance.is_free, |run| {
+            run.price == Price::default() && (self.allowance.is_free || !self.is_live())
+        });
+        let rest = if is_free { Money(0) } else { self.allowance.usd - self.cost() };
+        let Some(run) = self.run() else { return self.is_live().then_some(rest) };
+        match run.one_request {
+            _ if run.reported && run.usage.is_some() => Some(run.uncounted).filter(|guess| *guess > Money(0)),
+            Some(request) if run.reported => Some(run.uncounted.max(request.min(rest))),
+            Some(request) if run.is_dead => Some(rest.min(run.uncounted + request)),
+            _ => Some(rest),
         }
-        Some(if is_free { Money(0) } else { self.allowance.usd - self.cost() })
+    }
+
+    /// A job that was given up may still be running until this time, and holds less from then on.
+    pub(super) fn may_run_until(&self) -> Option<Timestamp> {
+        let JobState::Ended { at, run: Some(run), .. } = &self.state else { return None };
+        run.one_request.filter(|_| !run.reported && !run.is_dead).map(|_| *at + run.timeout)
+    }
+
+    pub(super) fn note_dead(&mut self) {
+        if let JobState::Running(run) | JobState::Ended { run: Some(run), .. } = &mut self.state {
+            run.is_dead = !run.reported;
+        }
     }
 
     /// A cancelled job's report is due in a moment. Until that or this time, what it holds is reserved and not spent.
     pub(super) fn report_due_by(&self, lease: Duration, now: Timestamp) -> Option<Timestamp> {
-        let JobState::Ended { at, end: End::Cancelled, run: Some(Run { reported: false, .. }) } = self.state else {
+        let JobState::Ended { at, end: End::Cancelled, run: Some(Run { reported: false, is_dead: false, .. }) } =
+            self.state
+        else {
             return None;
         };
         Some(at + lease).filter(|due| now < *due)
@@ -239,7 +274,7 @@ impl Job {
         let (day, before, was_held, was_kept) = match run.booked {
             Booked::Nothing => (today, Usage::default(), None, false),
             Booked::As { day, .. } if run.booked == (Booked::As { day, usage, held, is_kept }) => return None,
-            Booked::As { day, usage, held, is_kept } if day >= first_open_day(today) => (day, usage, held, is_kept),
+            Booked::As { day, usage, held, is_kept } if open_days(today).contains(&day) => (day, usage, held, is_kept),
             Booked::As { usage, is_kept, .. } => (today, usage, None, is_kept),
             Booked::Elsewhere => return None,
         };

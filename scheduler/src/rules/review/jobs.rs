@@ -75,6 +75,17 @@ impl Jobs {
         self.iter().filter_map(|job| job.report_due_by(lease, now)).min()
     }
 
+    /// Takes the jobs that were given up for dead once their timeouts have passed, and tells when the next will have.
+    pub(super) fn time_out(&mut self, now: Timestamp) -> Option<Timestamp> {
+        self.0.iter_mut().filter(|job| job.may_run_until().is_some_and(|until| until <= now)).for_each(Job::note_dead);
+        self.iter().filter_map(Job::may_run_until).min()
+    }
+
+    /// Some job has started, and nothing is known of its end.
+    pub fn any_unaccounted(&self) -> bool {
+        self.iter().any(|job| job.is_running() || job.may_run_until().is_some())
+    }
+
     pub(super) fn cancel(&mut self, now: Timestamp, is_unwanted: impl Fn(&Job) -> bool) {
         self.0.iter_mut().filter(|job| job.is_live() && is_unwanted(job)).for_each(|job| job.end(End::Cancelled, now));
     }

@@ -20,8 +20,10 @@ mod moves;
 mod passing;
 mod readiness;
 mod reading;
+mod reloading;
 mod reports;
 mod resuming;
+mod retiming;
 mod round;
 mod rulings;
 mod saved;
@@ -177,7 +179,7 @@ impl Review {
 
     /// Nothing more will happen unless someone asks.
     pub fn is_at_rest(&self) -> bool {
-        self.is_closed && !self.history.jobs.iter().any(Job::is_live)
+        self.is_closed && !self.history.jobs.iter().any(|job| job.is_live() || job.may_run_until().is_some())
     }
 
     /// The time of the last round or move.

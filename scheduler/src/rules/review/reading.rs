@@ -14,6 +14,8 @@ use crate::{
 
 /// A commit that is named by its SHA never moves, but its target does.
 const FIXED_COMMIT_INTERVAL: Duration = Duration::from_hours(1);
+/// Such a commit has no branch whose deletion would close its review, so that closes after this long with no activity.
+const FIXED_COMMIT_LIFETIME: Duration = Duration::from_hours(24 * 7);
 
 #[derive(Debug)]
 pub struct Reading {
@@ -90,12 +92,25 @@ impl Review {
         }
     }
 
+    fn is_of_a_fixed_commit(&self) -> bool {
+        self.subject.branch == self.position.baseline.head.as_str()
+    }
+
+    /// Whoever asks for the review opens it again, with all that it had.
+    fn is_abandoned(&self, now: Timestamp) -> bool {
+        let is_wanted = self.reads.is_awaited()
+            || self.open_round().is_some()
+            || self.escalations.current().is_some()
+            || self.funding.wait.is_some();
+        self.is_of_a_fixed_commit() && !is_wanted && self.active_at() + FIXED_COMMIT_LIFETIME <= now
+    }
+
     /// How often the forge is read for what can change without an event.
     fn polling_interval(&self, settings: &Settings) -> Option<Duration> {
         match (self.subject.pull, &self.standing) {
             // A push would make the open round's jobs a waste.
             (None, _) if self.open_round().is_some() => Some(settings.watch_interval),
-            (None, _) if self.subject.branch == self.position.baseline.head.as_str() => Some(FIXED_COMMIT_INTERVAL),
+            (None, _) if self.is_of_a_fixed_commit() => Some(FIXED_COMMIT_INTERVAL),
             (None, _) => Some(settings.lease),
             // GitHub's sweep sees every change to a pull request itself, but not to its target's policy or its CI.
             _ if self.rests_on_policy_alone() || self.is_let_through_as_advice() => Some(settings.sweep),
@@ -135,6 +150,7 @@ impl Review {
             subject: self.subject.clone(),
             position: self.position.clone(),
             bookmark: self.conversation.bookmark.clone(),
+            is_routine: matches!(wants, Wants::Position) && !self.reads.is_awaited() && self.open_round().is_none(),
             wants_ci: matches!(wants, Wants::Plan(_)) && self.wants_ci(),
             asks_if_merged: self.history.terms.confidence == Confidence::Reduced && !self.passes.is_merged,
             wants,
@@ -142,7 +158,9 @@ impl Review {
     }
 
     pub(in crate::rules) fn take_reading(&mut self, Reading { seen, news }: Reading, shared: &mut Shared) {
-        let stays_closed = self.heir.is_some() || (self.is_closed && matches!(seen, Seen::Missing(_)));
+        let stays_closed = self.heir.is_some()
+            || self.is_abandoned(shared.now)
+            || (self.is_closed && matches!(seen, Seen::Missing(_)));
         let seen = if stays_closed {
             Seen::Gone { is_merged: false }
         } else {
@@ -243,7 +261,7 @@ impl Review {
         self.history.terms.advisory && self.standing_pass().is_none()
     }
 
-    fn rests_on_policy_alone(&self) -> bool {
+    pub(super) fn rests_on_policy_alone(&self) -> bool {
         self.is_skipped_by_policy() || matches!(self.standing, Some(Standing::AwaitingApproval(_)))
     }
 

@@ -4,12 +4,12 @@ use brake1_common::{
     answer::{Answer, AxisAnswer, Cause, Stop},
     ids::{JobId, PoolName},
     own_stop::OwnStop,
-    wire::Report,
+    wire::{Claim, Pulse, Report},
 };
 use jiff::Timestamp;
 
 use super::{Count, End, Job, JobState, Merged, Notice, Review, Shared, Task, verdict};
-use crate::rules::pools::Refused;
+use crate::rules::pools::{Access, Refused};
 
 /// After being turned away this often while others got through, a job is taken to be at fault itself.
 const MAX_SINGLED_OUT: u32 = 5;
@@ -36,6 +36,24 @@ impl Review {
             shared.count(Count::Job(pool.clone(), started_at.duration_until(shared.now).unsigned_abs()));
         }
         pulse.ease_off.into_iter().for_each(|duration| shared.pools.ease_off(&pool, duration, shared.now));
+        // An answer shows that the provider was reached, also where the evaluator does not tell when its response began.
+        let has_answered = !matches!(answer, Answer::Stopped(_));
+        let shown = Pulse {
+            has_begun: pulse.has_begun || has_answered,
+            has_fetched: pulse.has_fetched || (has_answered && task.panel().is_some()),
+            ..pulse
+        };
+        self.note_access(&claim, &pool, started_at, &shown, shared);
+        if let Answer::Stopped(stop) = &answer
+            && let Some(access) = self.lacking_access(stop, &pool, &pulse)
+            && shared.bench(claim.worker, access, stop, started_at)
+        {
+            return if is_running && !is_billed {
+                self.queue_again(&claim.job, shared)
+            } else {
+                self.stop(&claim.job, stop.clone(), shared)
+            };
+        }
         match answer {
             Answer::Stopped(stop) if !stop.cause.is_the_pools() => return self.stop(&claim.job, stop, shared),
             Answer::Stopped(stop) => {
@@ -48,7 +66,11 @@ impl Review {
             }
             Answer::Axes(axes) => self.take_verdict(&claim.job, axes, shared.now),
             Answer::Recurrences(found) => {
-                job.end(End::Verdict(Vec::new()), shared.now);
+                self.history
+                    .jobs
+                    .named_mut(&claim.job)
+                    .into_iter()
+                    .for_each(|job| job.end(End::Verdict(Vec::new()), shared.now));
                 self.take_comparison(&task, &found, shared.now);
             }
         }
@@ -105,15 +127,46 @@ impl Review {
         if job.singled_out >= MAX_SINGLED_OUT {
             return self.stop(&refused.job, OwnStop::SingledOut(&refused.stop).into(), shared);
         }
-        (job.state, job.pool) = (JobState::Waiting { since: shared.now }, self.history.terms.pool.clone());
         tell_pool(pool, &refused, shared);
+        self.queue_again(&refused.job, shared);
+    }
+
+    fn queue_again(&mut self, id: &JobId, shared: &mut Shared) {
+        let Some(job) = self.history.jobs.named_mut(id) else { return };
+        (job.state, job.pool) = (JobState::Waiting { since: shared.now }, self.history.terms.pool.clone());
         self.reads.outdate();
         self.update(shared);
+    }
+
+    /// What the worker could not use, if the stop is one that another worker might not have met.
+    fn lacking_access(&self, stop: &Stop, pool: &PoolName, pulse: &Pulse) -> Option<Access> {
+        match stop.cause {
+            Cause::Checkout if pulse.is_cut_off => Some(Access::Repository(self.subject.repo.clone())),
+            cause if cause.needs_the_operator() || (cause.is_the_pools() && pulse.is_cut_off) => {
+                Some(Access::Pool(pool.clone()))
+            }
+            _ => None,
+        }
+    }
+
+    /// A job that has got this far takes its worker off the bench.
+    pub(super) fn note_access(
+        &self,
+        claim: &Claim,
+        pool: &PoolName,
+        started_at: Timestamp,
+        pulse: &Pulse,
+        shared: &mut Shared,
+    ) {
+        shared.pools.workers.restore(claim.worker, started_at, |access| match access {
+            Access::Repository(repo) => pulse.has_fetched && *repo == self.subject.repo,
+            Access::Pool(name) => pulse.has_begun && name == pool,
+        });
     }
 }
 
 fn tell_pool(pool: &PoolName, refused: &Refused, shared: &mut Shared) {
-    if let Some(outage) = shared.pools.refused(pool, refused, shared.settings.retry_delay, shared.now) {
+    if let Some(outage) = shared.pools.refused(pool, refused, &shared.settings, shared.now) {
         shared.tell(Notice::Outage(pool.clone(), outage));
     }
 }

@@ -97,6 +97,10 @@ impl Round {
         }
         slots
     }
+
+    pub(super) fn could_close(&self, jobs: &Jobs, floor: usize) -> bool {
+        !jobs.evaluators(self.number).any(Job::is_live) && self.has_floor(jobs, floor)
+    }
 }
 
 impl RecurrenceCheck {

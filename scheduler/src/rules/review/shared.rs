@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use brake1_common::{
-    answer::Cause,
-    ids::{ClaimId, JobId, PoolName, ReviewId},
+    answer::{Cause, Stop},
+    ids::{ClaimId, JobId, PoolName, ReviewId, WorkerId},
     transcript::Transcript,
     wire::{Claim, Reply, ToWorker},
 };
@@ -18,7 +18,7 @@ use crate::{
     config::Settings,
     rules::{
         money::{Balance, Budgets, Charge},
-        pools::{Outage, Pools},
+        pools::{Access, Bench, Outage, Pools},
         reads::Read,
     },
 };
@@ -53,6 +53,7 @@ pub enum Notice {
     Escalation(ReviewId, Escalation),
     Long(ReviewId),
     Outage(PoolName, Outage),
+    Benched { host: String, bench: Bench },
     SpentBudget { balance: Balance, renewed_at: Timestamp },
 }
 
@@ -64,14 +65,37 @@ pub enum Count {
     TurnedAway(PoolName, Cause),
     Escalation(EscalationCause),
     CarriedPass,
+    /// The operator has paused a pool, with this stop, or has resumed it.
+    Order {
+        pool: PoolName,
+        by: String,
+        pause: Option<Stop>,
+    },
     ResumedTurns(usize),
     Job(PoolName, Duration),
-    Round { review: ReviewId, number: u32, outcome: Outcome, took: Duration },
+    Round {
+        review: ReviewId,
+        number: u32,
+        outcome: Outcome,
+        took: Duration,
+    },
 }
 
 impl Shared {
     pub fn reply(&mut self, claim: Claim, reply: Reply) {
         self.actions.push(Action::Reply(ToWorker { claim, reply }));
+    }
+
+    /// Benches a worker. Returns false if the fault is the pool's own, since no other worker could do better.
+    pub(super) fn bench(&mut self, worker: WorkerId, access: Access, stop: &Stop, started_at: Timestamp) -> bool {
+        let (workers, lease) = (&mut self.pools.workers, self.settings.lease);
+        let is_the_pools =
+            matches!(&access, Access::Pool(pool) if !workers.has_another_for(pool, worker, lease, self.now));
+        let news = workers.bench(worker, access, stop, started_at, &self.settings, self.now);
+        if let Some((host, bench)) = news.filter(|_| !is_the_pools) {
+            self.tell(Notice::Benched { host, bench });
+        }
+        !is_the_pools
     }
 
     pub fn count(&mut self, count: Count) {

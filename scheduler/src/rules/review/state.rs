@@ -54,8 +54,14 @@ pub struct Pause<'a> {
 
 pub enum PauseCause<'a> {
     Repository(&'a Problem),
-    Budget { balance: &'a Balance, need: Money, is_spent: bool },
+    Budget {
+        balance: &'a Balance,
+        need: Money,
+        is_spent: bool,
+    },
     Pool(&'a PoolName, &'a Stop),
+    /// Every worker has failed to fetch the repository, one of them with this stop.
+    Unfetchable(&'a Stop),
     Stopped,
 }
 
@@ -196,6 +202,9 @@ impl Review {
             let resume_at = outage.resume_at().and_then(|at| retry_at.max(Some(at)));
             return State::Paused(Pause { cause: PauseCause::Pool(pool, &outage.stop), resume_at });
         }
+        if let Some(bench) = self.unfetchable(shared, now).filter(|_| !jobs.any_running()) {
+            return State::Paused(Pause { cause: PauseCause::Unfetchable(&bench.stop), resume_at: Some(bench.until) });
+        }
         let is_overdue = |job: &Job| matches!(job.state, JobState::Waiting { since } if since + settings.lease <= now);
         State::Evaluating(Activity {
             doing,
@@ -215,10 +224,7 @@ impl Review {
 
     /// The round has ended, and all that its verdicts have raised is shown. A transcript would give away the rest.
     pub fn shows_findings_of(&self, round: &Round) -> bool {
-        let is_hidden = |job: &Job| {
-            let has_raised = job.verdict().is_some_and(|axes| axes.iter().any(|axis| !axis.findings.is_empty()));
-            has_raised && !job.is_collected && !round.is_complete()
-        };
+        let is_hidden = |job: &Job| job.has_raised() && !job.is_collected && !round.is_complete();
         round.outcome != Outcome::Open
             && !self.history.jobs.evaluators(round.number).any(is_hidden)
             && self.history.findings.iter().all(|own| own.round != round.number || own.is_shown || own.is_checked)

@@ -1,27 +1,41 @@
 //! After each event a review takes the steps that need no reading, and brings the pools and budgets into line with it.
 
-use brake1_common::{ids::JobId, usage::Money, wire::Reply};
+use brake1_common::{ids::JobId, own_stop::OwnStop, usage::Money, wire::Reply};
 use jiff::Timestamp;
 
 use super::{Action, Count, FundingWait, Job, JobState, Notice, Outcome, Review, Shared, attempts::Step};
 use crate::rules::{
     money::Waiter,
-    pools::{LiveJob, Stage, Start, WaitingJob},
+    pools::{Bench, LiveJob, Stage, Start, WaitingJob},
 };
 
 impl Review {
-    /// Joins the gate after a restart. Instruments are not stored, and the pools may have changed.
+    /// Joins the gate after a restart. Instruments are not stored, and the configuration may have changed.
     pub(in crate::rules) fn wake(&mut self, shared: &mut Shared) {
         if self.history.jobs.iter().any(Job::is_live) {
             self.mark_for_plan();
         }
+        if self.history.terms.operators_policy.as_ref().is_some_and(|own| *own != shared.settings.policy_digest) {
+            self.meet_new_policy();
+        }
         self.update(shared);
     }
 
-    /// After a restart, what jobs had reserved may be gone, so those of a review with none running ask again.
+    /// The workers ran in this very process before it ended, so none of the review's jobs can be running still.
+    pub(in crate::rules) fn bury_jobs(&mut self, shared: &mut Shared) {
+        let jobs = &mut self.history.jobs;
+        let running = Vec::from_iter(jobs.live(&self.id).filter(|(_, job)| job.is_running()).map(|(id, _)| id));
+        jobs.0.iter_mut().for_each(Job::note_dead);
+        running.iter().for_each(|job| self.stop(job, OwnStop::ProcessEnded.into(), shared));
+        self.update(shared);
+    }
+
+    /// After a restart or a reload, what jobs had reserved may be gone, so those that wait ask again.
     pub(in crate::rules) fn yield_if_overdrawn(&mut self, shared: &mut Shared) {
-        if !self.history.jobs.any_running() && shared.budgets.is_overdrawn(&self.subject.repo) {
-            self.history.jobs.cancel(shared.now, |_| true);
+        if shared.budgets.is_overdrawn(&self.subject.repo) {
+            let has_begun = self.history.jobs.any_running();
+            self.history.jobs.cancel(shared.now, |_| !has_begun);
+            self.reservation.is_released = has_begun;
             self.update(shared);
         }
     }
@@ -38,6 +52,7 @@ impl Review {
 
     pub(in crate::rules) fn update(&mut self, shared: &mut Shared) {
         self.cancel_if_halted(shared.now);
+        let times_out_at = self.history.jobs.time_out(shared.now);
         self.drop_jobs_that_need_not_wait(shared);
         let reports_due_by = self.history.jobs.reports_due_by(shared.settings.lease, shared.now);
         self.funding.wait.take_if(|wait| *wait == FundingWait::Reports && reports_due_by.is_none());
@@ -51,7 +66,11 @@ impl Review {
         self.account(shared);
         let head_start_ends =
             self.history.jobs.end_head_starts(&shared.pools.workers, shared.settings.lease, shared.now);
-        self.update_at = head_start_ends.into_iter().chain(reports_due_by).min();
+        let bench_ends = self.unfetchable(shared, shared.now).map(|bench| bench.until);
+        if bench_ends.is_some() {
+            shared.pools.workers.awaited_by.insert(self.id.clone());
+        }
+        self.update_at = [head_start_ends, reports_due_by, times_out_at, bench_ends].into_iter().flatten().min();
         for round in self.history.rounds.iter_mut().filter(|own| own.outcome != Outcome::Open && own.ended_at.is_none())
         {
             round.ended_at = Some(shared.now);
@@ -100,8 +119,30 @@ impl Review {
                 shared.count(Count::Charge(Box::new(charge)));
             }
         }
-        self.reservation
-            .resize(self.history.jobs.iter().map(|job| job.reserved(lease, shared.now)).sum(), &mut shared.budgets);
+        let (jobs, pool) = (&self.history.jobs, &self.history.terms.pool);
+        let cannot_start = || {
+            shared.pools.stoppage(pool, &shared.settings, shared.now).is_some()
+                || self.unfetchable(shared, shared.now).is_some()
+        };
+        let is_released = jobs.iter().any(Job::is_waiting) && (self.reservation.is_released || cannot_start());
+        let reserving = jobs.iter().filter(|job| !(is_released && job.is_waiting()));
+        self.reservation.resize(reserving.map(|job| job.reserved(lease, shared.now)).sum(), &mut shared.budgets);
+        self.reservation.is_released = is_released;
+    }
+
+    /// The review keeps money from others for jobs that wait.
+    pub(in crate::rules) fn reserves_money(&self) -> bool {
+        !self.reservation.is_released && self.reservation.total > Money(0)
+    }
+
+    /// The bench that ends first, while the review has evaluators that wait and no worker can fetch its repository.
+    pub(super) fn unfetchable<'a>(
+        &self,
+        Shared { pools, settings, .. }: &'a Shared,
+        now: Timestamp,
+    ) -> Option<&'a Bench> {
+        let bench = pools.workers.none_can_fetch(&self.subject.repo, &self.history.terms.pool, settings, now)?;
+        self.history.jobs.iter().any(|job| job.is_waiting() && job.is_evaluator()).then_some(bench)
     }
 
     fn queue_for_money(&mut self, shared: &mut Shared) {
@@ -129,7 +170,7 @@ impl Review {
     }
 
     /// A job that could not be granted now is not listed, since it would only take up a worker's place.
-    fn stage(&self, id: &JobId, job: &Job, Shared { settings, now, .. }: &Shared) -> Option<Stage> {
+    fn stage(&self, id: &JobId, job: &Job, shared @ Shared { settings, now, .. }: &Shared) -> Option<Stage> {
         let (jobs, start) = (&self.history.jobs, self.history.jobs.start_of(job, settings));
         let attempts = match &self.recurrence_check {
             Some(check) if !job.is_evaluator() => &check.attempts,
@@ -139,6 +180,7 @@ impl Review {
             JobState::Running(run) => Some(Stage::Running { since: run.started_at }),
             _ if start == Some(Start::NotYet) || (job.is_evaluator() && self.reads.is_blocked()) => None,
             _ if jobs.awaits_turns(id, settings.lease, *now) => None,
+            _ if job.is_evaluator() && self.unfetchable(shared, *now).is_some() => None,
             JobState::Waiting { since } => Some(Stage::Waiting(WaitingJob {
                 starts_afresh: !jobs.iter().any(|own| own.round == job.round && own.verdict().is_some()),
                 since: *since,

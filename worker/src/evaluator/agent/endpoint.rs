@@ -37,11 +37,13 @@ pub struct Failure {
     pub stop: Stop,
     /// A failure is transient if the same request may succeed in a while.
     pub is_transient: bool,
+    /// The provider was never reached, which may be a fault of this machine.
+    pub is_cut_off: bool,
 }
 
 impl From<Stop> for Failure {
     fn from(stop: Stop) -> Self {
-        Self { is_transient: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded), stop }
+        Self { is_transient: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded), is_cut_off: false, stop }
     }
 }
 
@@ -138,9 +140,9 @@ impl Events {
 /// The request has about this many `tokens`.
 async fn send(request: reqwest::RequestBuilder, tokens: u64) -> Result<reqwest::Response, Failure> {
     let response = request.send().await.map_err(|error| {
-        let error = anyhow::Error::from(error.without_url());
+        let (is_cut_off, error) = (error.is_connect(), anyhow::Error::from(error.without_url()));
         let message = format!("cannot reach the provider ({error:#}); check the network, and the pool's `base_url`");
-        Stop::new(Cause::Overloaded, message)
+        Failure { is_cut_off, ..Stop::new(Cause::Overloaded, message).into() }
     })?;
     if response.status().is_success() { Ok(response) } else { Err(refused(response, tokens).await) }
 }

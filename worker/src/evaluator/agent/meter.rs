@@ -34,6 +34,10 @@ pub struct Meter<'a> {
     guessed: Usage,
     /// The last response's usage, counted or guessed, predicts the cost of the next turn.
     last: Usage,
+    /// What earlier runs have left to a job that goes on from their turns.
+    left: Option<Money>,
+    /// The tokens of those turns, until they have been sent again.
+    resumed_tokens: u64,
     /// The size of the request that is under way.
     request_bytes: Option<usize>,
     has_begun: bool,
@@ -42,13 +46,25 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(grant: &'a Grant, controls: &'a Controls) -> Self {
-        let (ended, streaming, guessed, last, models) = Default::default();
-        Self { grant, controls, ended, streaming, guessed, last, request_bytes: None, has_begun: false, models }
+        let (ended, streaming, guessed, last, left, resumed_tokens, models) = Default::default();
+        Self {
+            grant,
+            controls,
+            ended,
+            streaming,
+            guessed,
+            last,
+            left,
+            resumed_tokens,
+            request_bytes: None,
+            has_begun: false,
+            models,
+        }
     }
 
-    /// What earlier runs have cost is not counted here, since the grant's allowance is what they have left.
     pub fn resume(&mut self, turns: &[Turn]) {
         self.last = turns.last().and_then(|turn| turn.usage).unwrap_or_default();
+        (self.left, self.resumed_tokens) = (self.grant.left_if_resumed, self.last.tokens());
         self.models.extend(turns.iter().filter_map(|turn| turn.model.clone()));
     }
 
@@ -82,6 +98,19 @@ impl<'a> Meter<'a> {
         };
         self.last = response.usage.unwrap_or_default() + guess;
         self.guess(guess);
+        self.excuse_a_cold_cache();
+    }
+
+    /// A pause that has outlasted the provider's cache is no fault of the job's, and must not end it early.
+    fn excuse_a_cold_cache(&mut self) {
+        let lost = std::mem::take(&mut self.resumed_tokens).saturating_sub(self.last.cache_read);
+        let cache_write = lost.min(self.last.cache_write);
+        let again = Usage { cache_write, input: (lost - cache_write).min(self.last.input), ..Usage::default() };
+        self.left = self.left.map(|left| left + self.grant.price.of(&again));
+    }
+
+    fn allowance(&self) -> Money {
+        self.left.into_iter().fold(self.grant.allowance, Ord::min)
     }
 
     /// Ends the request that was under way when the job was stopped, if there was one.
@@ -114,7 +143,7 @@ impl<'a> Meter<'a> {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.cost_with(Usage::default()) >= self.grant.allowance
+        self.cost_with(Usage::default()) >= self.allowance()
     }
 
     /// The end is near if, once `new_bytes` are sent, too little would be left for another turn and an answer.
@@ -122,7 +151,7 @@ impl<'a> Meter<'a> {
         let Usage { input, cache_read, cache_write, output, .. } = self.last;
         let again = Usage { input, cache_read: cache_read.saturating_add(cache_write), output, ..Usage::default() };
         let new = Usage { cache_write: tokens(new_bytes), output: ANSWER_TOKENS, ..Usage::default() };
-        self.cost_with(again + again + new) >= self.grant.allowance
+        self.cost_with(again + again + new) >= self.allowance()
     }
 
     /// How many more bytes the model's window takes, with room kept for its answer.

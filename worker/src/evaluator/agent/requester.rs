@@ -20,6 +20,7 @@ use crate::{Controls, Outcome, evaluator::stops};
 /// The waits double, and all of them together end well before the conversation leaves the provider's cache.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const MAX_RETRIES: u32 = 8;
+const RETRIES_AT_THE_START: u32 = 2;
 const LONGEST_WAIT_IN_ALL: Duration = Duration::from_mins(4);
 
 pub struct Requester<'a> {
@@ -45,14 +46,24 @@ impl<'a> Requester<'a> {
                 return Err(stops::allowance_spent());
             }
             sleep_until(self.not_before).await;
-            let Failure { stop, is_transient } = match self.ask_once(&body, conversation.bytes()).await {
+            let Failure { stop, is_transient, is_cut_off } = match self.ask_once(&body, conversation.bytes()).await {
                 Ok(said) => return Ok(said),
                 Err(failure) => failure,
             };
             let backoff = || (FIRST_WAIT * (1 << retries)).mul_f64(1.0 + fastrand::f64() / 2.0);
             let wait = stop.retry_after.unwrap_or_else(backoff);
-            // A job with no work to keep goes back to the scheduler, which waits for the whole pool at once.
-            if !is_transient || !self.meter.has_begun() || retries == MAX_RETRIES || wait > wait_left {
+            // A job with no work to keep soon goes back to the scheduler, which waits for the whole pool at once.
+            let most_retries = if self.meter.has_begun() {
+                MAX_RETRIES
+            } else if stop.is_brief() {
+                RETRIES_AT_THE_START
+            } else {
+                0
+            };
+            if !is_transient || retries >= most_retries || wait > wait_left {
+                if is_cut_off {
+                    self.controls.note_cut_off();
+                }
                 return Err(stop);
             }
             tracing::info!("asking again in {wait:.1?}: {}", stop.cause.words());
