@@ -107,7 +107,7 @@ pub(super) async fn wait_for_another(mut other: Background, review: &ReviewId) {
 
 enum Heard {
     News(News),
-    Progress(Status),
+    Progress(Box<Status>),
     Gone,
 }
 
@@ -129,7 +129,7 @@ impl Attached<'_> {
                     if status.is_under_way() && !self.was_interrupted {
                         self.progress.show(&status);
                     }
-                    return Heard::Progress(status);
+                    return Heard::Progress(status.into());
                 },
             }
         }
@@ -148,7 +148,7 @@ impl Attached<'_> {
         };
         loop {
             match self.listen(&mut earlier).await {
-                Heard::Progress(status) if is_enough(&status) => return Ok(ControlFlow::Break(status)),
+                Heard::Progress(status) if is_enough(&status) => return Ok(ControlFlow::Break(*status)),
                 Heard::Gone if self.was_interrupted => {
                     return self.embedded.read_status(self.home, self.id).await.map(ControlFlow::Break);
                 }

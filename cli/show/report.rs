@@ -4,7 +4,7 @@ use brake1_common::{
     text::{count, shorten, visible},
     usage::Money,
 };
-use brake1_scheduler::report::{Report, ReviewRow, RulingRow, Slice, Spread, Yield};
+use brake1_scheduler::report::{ModelRow, Report, ReviewRow, RulingRow, Slice, Spread, Yield};
 use console::style;
 
 use super::{table::titled, thousands};
@@ -108,6 +108,7 @@ fn per_review(yields: &Yield) -> String {
                 &[0, 1, 2, 3, 4, 5, 6],
             ),
         ),
+        models(&yields.models),
         yields.rulings().map(rulings).concat(),
         section(
             "With a round cap",
@@ -116,6 +117,16 @@ fn per_review(yields: &Yield) -> String {
         section("Accepted findings that only one evaluator raised", if accepted > 0 { alone } else { String::new() }),
     ]
     .concat()
+}
+
+fn models(rows: &[ModelRow]) -> String {
+    let row = |ModelRow { rulings: own, accepted_alone, usd: cost }: &ModelRow| {
+        let [accepted, alone, deferred, rejected] =
+            [own.accepted, *accepted_alone, own.deferred, own.rejected].map(thousands);
+        [visible(&own.name), accepted, alone, deferred, rejected, usd(*cost)]
+    };
+    let header = ["model", "accepted", "by it alone", "deferred", "rejected", "cost"];
+    section("Findings by model", titled(header, rows.iter().map(row), &[1, 2, 3, 4, 5]))
 }
 
 fn rulings((by, rows): (&str, &[RulingRow])) -> String {

@@ -173,6 +173,8 @@ pub enum Cause {
     Crash,
     InvalidAnswer,
     LowerModel,
+    /// The model, or a filter before it, has declined the task.
+    Refusal,
     /// The provider refused the request for its length, or cut it.
     TooLong,
     Checkout,

@@ -145,6 +145,9 @@ pub struct Finding {
     /// The first reason goes with the title.
     pub reasons: Vec<String>,
     pub raised_by: usize,
+    /// The models of those evaluators. Only a status names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
     pub verified: bool,
     /// The quote is text that the change removes, and `line` counts in the base version.
     pub removed: bool,

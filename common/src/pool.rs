@@ -1,6 +1,6 @@
 //! A pool as the operator configures it: one model behind one credential.
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -21,6 +21,8 @@ pub enum PoolKind {
     Anthropic,
     #[serde(rename = "openai")]
     OpenAi,
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
     ClaudeCode,
     Command,
 }
@@ -51,6 +53,10 @@ pub struct Pool {
     pub class: Class,
     pub window: Window,
     pub effort: Option<String>,
+    /// The operator has named no effort, so an endpoint that takes none is used without.
+    pub effort_is_assumed: bool,
+    /// Their names are in lower case.
+    pub headers: BTreeMap<String, String>,
     pub long_cache: LongCache,
     /// The command is the program with its first arguments. It is empty exactly for the kinds that run no program.
     pub command: Vec<String>,
@@ -75,6 +81,8 @@ struct WrittenPool {
     class: Option<Class>,
     context_tokens: Option<u32>,
     effort: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
     long_cache: Option<LongCache>,
     #[serde(default)]
     command: Vec<String>,
@@ -141,6 +149,18 @@ impl From<WrittenPrice> for Price {
     }
 }
 
+/// No message repeats a name or a value, since either may be a key.
+fn checked_header((name, value): (String, String)) -> Result<(String, String), String> {
+    let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        return Err(r#"a name in `headers` can have only letters, digits and `-`, as in { x-team = "core" }"#.into());
+    }
+    if value.is_empty() || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return Err("each value in `headers` must be one line of plain ASCII, and not empty".into());
+    }
+    Ok((name, value.to_owned()))
+}
+
 impl TryFrom<WrittenPool> for Pool {
     type Error = String;
 
@@ -160,11 +180,16 @@ impl TryFrom<WrittenPool> for Pool {
         if written.kind != PoolKind::Anthropic && written.long_cache.is_some() {
             return Err("only an `anthropic` pool can set `long_cache`; remove it".into());
         }
+        if written.kind == PoolKind::Command && !written.headers.is_empty() {
+            return Err("a `command` pool sends no request of its own; remove `headers`".into());
+        }
         let command = match written.kind {
-            PoolKind::Anthropic | PoolKind::OpenAi if written.command.is_empty() && written.pass_env.is_empty() => {
+            PoolKind::Anthropic | PoolKind::OpenAi | PoolKind::OpenAiResponses
+                if written.command.is_empty() && written.pass_env.is_empty() =>
+            {
                 Vec::new()
             }
-            PoolKind::Anthropic | PoolKind::OpenAi => {
+            PoolKind::Anthropic | PoolKind::OpenAi | PoolKind::OpenAiResponses => {
                 return Err("a pool of this kind runs no program; remove `command` and `pass_env`".into());
             }
             _ if !written.command.is_empty() => written.command,
@@ -183,13 +208,17 @@ impl TryFrom<WrittenPool> for Pool {
             ));
         }
         let price = written.price.map(Price::from).or_else(|| models::list_price(&model));
+        // Some of Claude's models think less by default than a review needs.
+        let assumed_effort = models::is_claude(&model).then(|| "high".to_owned());
         Ok(Self {
             kind: written.kind,
             model,
             class,
             window: window.unwrap_or(Window::OF_UNKNOWN_MODELS),
             fallback: written.fallback,
-            effort: written.effort,
+            effort_is_assumed: written.effort.is_none(),
+            effort: written.effort.or(assumed_effort),
+            headers: written.headers.into_iter().map(checked_header).collect::<Result<_, _>>()?,
             long_cache: written.long_cache.unwrap_or_default(),
             command,
             pass_env: written.pass_env,
@@ -229,6 +258,8 @@ mod tests {
     fn key_that_a_kind_would_ignore_or_cannot_do_without_is_named() {
         for (written, key) in [
             ("kind = 'openai'", "`base_url`"),
+            ("kind = 'anthropic'\nheaders = { 'x-team:' = 'core' }", "`headers`"),
+            ("kind = 'anthropic'\nheaders = { x-team = \"a\\nb: c\" }", "`headers`"),
             ("kind = 'anthropic'\ncommand = ['claude']", "`command`"),
             ("kind = 'anthropic'\ncontext_tokens = 128", "`context_tokens`"),
             ("kind = 'claude-code'\nlong_cache = 'always'", "`long_cache`"),

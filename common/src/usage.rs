@@ -25,6 +25,13 @@ pub struct Usage {
     /// Hour-long writes are the part of `cache_write` that has a higher price.
     #[serde(default, deserialize_with = "null_as_zero")]
     pub cache_write_1h: u64,
+    /// What requests with long prompts have cost beyond the usual price of their tokens, in millionths of a dollar.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub surcharge: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn null_as_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
@@ -39,6 +46,10 @@ impl Usage {
             ("cache_read", self.cache_read),
             ("cache_write", self.cache_write),
         ]
+    }
+
+    pub fn prompt_tokens(&self) -> u64 {
+        Self { output: 0, ..*self }.tokens()
     }
 
     pub fn tokens(&self) -> u64 {
@@ -61,6 +72,7 @@ impl Usage {
             cache_read: op(self.cache_read, other.cache_read),
             cache_write: op(self.cache_write, other.cache_write),
             cache_write_1h: op(self.cache_write_1h, other.cache_write_1h),
+            surcharge: op(self.surcharge, other.surcharge),
         }
     }
 }
@@ -164,7 +176,7 @@ impl Price {
             (hour_writes, self.cache_write_1h),
         ];
         let total: u128 = lines.iter().map(|(tokens, price)| u128::from(*tokens) * u128::from(price.0)).sum();
-        Money(u64::try_from((total + 500_000) / 1_000_000).unwrap_or(u64::MAX))
+        Money(u64::try_from((total + 500_000) / 1_000_000).unwrap_or(u64::MAX)) + Money(usage.surcharge)
     }
 }
 

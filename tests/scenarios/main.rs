@@ -59,6 +59,7 @@ mod layers;
 mod limits;
 mod long_loops;
 mod lost_verdicts;
+mod mixed_rounds;
 #[cfg(feature = "services")]
 mod monitoring;
 mod naming;

@@ -8,8 +8,7 @@ use axum::{
 use serde_json::{Value, json};
 
 use crate::{
-    Bill, Job, Model, Reply,
-    prompt_cache::BYTES_PER_TOKEN,
+    Job, Model, Reply,
     streaming::{self, Message, OUTPUT_TOKENS, halves},
 };
 
@@ -36,6 +35,9 @@ pub async fn completions(State(model): State<Model>, headers: HeaderMap, body: S
             Reply::Cut => return,
             reply => reply.into_message(None),
         };
+        for piece in ["Hm", "m."] {
+            choice(json!({ "reasoning_details": [{ "type": "reasoning.text", "index": 0, "text": piece }] }), None);
+        }
         halves(&text).into_iter().for_each(|piece| choice(json!({ "content": piece }), None));
         for (index, (name, input)) in calls.iter().enumerate() {
             let id = format!("call_{}", uuid::Uuid::new_v4().simple());
@@ -46,12 +48,8 @@ pub async fn completions(State(model): State<Model>, headers: HeaderMap, body: S
         }
         choice(json!({}), stop_reason.or(Some(if calls.is_empty() { "stop" } else { "tool_calls" })));
 
-        let tokens = ((body.len() / BYTES_PER_TOKEN) as u64).min(model.kept_tokens());
-        let (cache_read, cache_write_5m) = (tokens / 2, tokens / 8);
-        let input = tokens - cache_read - cache_write_5m;
-        model.bill(Bill { input, output: OUTPUT_TOKENS, cache_read, cache_write_5m, cache_write_1h: 0 });
+        let (tokens, details) = model.bill_by_size(body.len(), OUTPUT_TOKENS);
         if request["stream_options"]["include_usage"] == true {
-            let details = json!({ "cached_tokens": cache_read, "cache_write_tokens": cache_write_5m });
             let usage =
                 json!({ "prompt_tokens": tokens, "completion_tokens": OUTPUT_TOKENS, "prompt_tokens_details": details });
             send(json!({ "choices": [], "usage": usage }));

@@ -15,6 +15,8 @@ mod prometheus;
 mod prompt_cache;
 mod proxy;
 mod repo;
+mod responses_api;
+mod sdk_types;
 mod services;
 mod streaming;
 mod visit;
@@ -38,6 +40,7 @@ pub use self::{
     prompt_cache::tokens_in,
     proxy::Proxy,
     repo::Repo,
+    sdk_types::assert_fits_the_sdk,
     services::{amqp_url, claude, delete_queue, github_descriptions, publish, purge, queue_length, redis_url},
     visit::{Answer, Visit},
     world::{API_KEY, Mode, Setup, World},

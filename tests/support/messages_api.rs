@@ -88,7 +88,12 @@ pub async fn messages(State(model): State<Model>, headers: HeaderMap, body: Stri
             send("content_block_stop", json!({ "index": index }));
         }
         let usage = json!({ "output_tokens": tokens });
-        send("message_delta", json!({ "delta": { "stop_reason": stop_reason }, "usage": usage }));
+        let details =
+            (stop_reason == "refusal").then(|| json!({ "type": "refusal", "category": "cyber", "explanation": null }));
+        send(
+            "message_delta",
+            json!({ "delta": { "stop_reason": stop_reason, "stop_details": details }, "usage": usage }),
+        );
         send("message_stop", json!({}));
     }))
 }
@@ -122,7 +127,7 @@ fn take_deltas(block: &mut Value) -> Vec<Value> {
     deltas
 }
 
-fn text_of(content: &Value) -> String {
+pub(crate) fn text_of(content: &Value) -> String {
     let blocks = content.as_array().into_iter().flatten().filter_map(|block| block["text"].as_str());
     content.as_str().into_iter().chain(blocks).collect()
 }

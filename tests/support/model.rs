@@ -1,4 +1,4 @@
-//! The scripted model. A `command` evaluator reaches it through curl, and the others through its two APIs.
+//! The scripted model. A `command` evaluator reaches it through curl, and the others through its three APIs.
 
 use std::{
     ops::Add,
@@ -15,7 +15,11 @@ use axum::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::{RUNTIME, chat_completions, messages_api, prompt_cache::PromptCache, wait_until};
+use crate::{
+    RUNTIME, chat_completions, messages_api,
+    prompt_cache::{BYTES_PER_TOKEN, PromptCache},
+    responses_api, wait_until,
+};
 
 /// One request to the model. Through an API it is one turn of a job, whose round, attempt, slot and head are not known.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +59,8 @@ pub enum Reply {
     Stall(usize),
     /// That reply, in a response of this many tokens.
     Thinks(u64, Box<Reply>),
+    /// That reply, with this text before its calls.
+    Beside(String, Box<Reply>),
     /// That reply, with this stop reason.
     Ends(&'static str, Box<Reply>),
     /// That reply, with these headers.
@@ -142,6 +148,7 @@ struct Log {
     billed: Bill,
     latency: Duration,
     kept_tokens: Option<u64>,
+    refusal_to_list: Option<Reply>,
 }
 
 /// Tokens. Cache writes are apart by their lifetime.
@@ -217,6 +224,7 @@ impl Model {
             .route("/command", post(command))
             .route("/v1/models", axum::routing::get(models))
             .route("/v1/messages", post(messages_api::messages))
+            .route("/v1/responses", post(responses_api::responses))
             .route("/v1/chat/completions", post(chat_completions::completions));
         RUNTIME.spawn(
             axum::serve(listener, routes.layer(DefaultBodyLimit::disable()).with_state(model.clone())).into_future(),
@@ -242,8 +250,22 @@ impl Model {
         self.log.lock().unwrap().kept_tokens = Some(tokens);
     }
 
-    pub(crate) fn kept_tokens(&self) -> u64 {
-        self.log.lock().unwrap().kept_tokens.unwrap_or(u64::MAX)
+    /// Bills a request of this size as OpenAI's protocols would. Returns the prompt's tokens, and their details.
+    pub(crate) fn bill_by_size(&self, bytes: usize, output: u64) -> (u64, Value) {
+        let tokens = ((bytes / BYTES_PER_TOKEN) as u64).min(self.log.lock().unwrap().kept_tokens.unwrap_or(u64::MAX));
+        let (cache_read, cache_write_5m) = (tokens / 2, tokens / 8);
+        self.bill(Bill {
+            input: tokens - cache_read - cache_write_5m,
+            output,
+            cache_read,
+            cache_write_5m,
+            cache_write_1h: 0,
+        });
+        (tokens, json!({ "cached_tokens": cache_read, "cache_write_tokens": cache_write_5m }))
+    }
+
+    pub fn refuse_to_list_models(&self, refusal: Reply) {
+        self.log.lock().unwrap().refusal_to_list = Some(refusal);
     }
 
     /// Lets time pass for the prompt cache.
@@ -312,7 +334,12 @@ impl Model {
     }
 }
 
-async fn models(headers: axum::http::HeaderMap) -> (axum::http::StatusCode, axum::Json<Value>) {
+async fn models(State(model): State<Model>, headers: axum::http::HeaderMap) -> axum::response::Response {
+    let refusal = model.log.lock().unwrap().refusal_to_list.as_ref().and_then(Reply::outright);
+    refusal.unwrap_or_else(|| axum::response::IntoResponse::into_response(list(&headers)))
+}
+
+fn list(headers: &HeaderMap) -> (axum::http::StatusCode, axum::Json<Value>) {
     if headers.values().any(|value| value.as_bytes().ends_with(crate::API_KEY.as_bytes())) {
         return (axum::http::StatusCode::OK, json!({ "data": [{ "id": "claude-sonnet-5-6" }] }).into());
     }

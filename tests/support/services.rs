@@ -26,6 +26,11 @@ pub fn github_descriptions() -> std::path::PathBuf {
     provided("BRAKE1_TEST_GITHUB").into()
 }
 
+/// The schema of each protocol's request, named after its pool's `kind`.
+pub(crate) fn provider_schemas() -> std::path::PathBuf {
+    provided("BRAKE1_TEST_PROVIDERS").into()
+}
+
 fn with_channel<T>(use_it: impl AsyncFnOnce(&Channel) -> lapin::Result<T>) -> T {
     RUNTIME.block_on(async {
         let connection = Connection::connect(&amqp_url(), Default::default()).await.unwrap();

@@ -1,4 +1,4 @@
-//! What the scripted model's two APIs have in common.
+//! What the scripted model's APIs have in common.
 
 use std::convert::Infallible;
 
@@ -59,6 +59,7 @@ impl Reply {
                 return Message { stop_reason: Some(reason), ..reply.into_message(answer_tool) };
             }
             (Self::Thinks(tokens, reply), _) => return Message { tokens, ..reply.into_message(answer_tool) },
+            (Self::Beside(text, reply), _) => return Message { text, ..reply.into_message(answer_tool) },
             (Self::Headers(_, reply), _) => return reply.into_message(answer_tool),
             (Self::Answer(answer) | Self::AnswerAs(_, answer), Some(tool)) => (String::new(), vec![(tool, answer)]),
             (Self::Answer(answer) | Self::AnswerAs(_, answer), None) => (answer.to_string(), Vec::new()),

@@ -137,7 +137,9 @@ impl World {
         let relay = format!("curl --silent --show-error --header Expect: --data-binary @- {model}/command");
         let evaluator = match &self.setup.script {
             _ if self.setup.kind == "anthropic" => format!("kind = 'anthropic'\nbase_url = '{model}'"),
-            _ if self.setup.kind == "openai" => format!("kind = 'openai'\nbase_url = '{model}/v1'"),
+            _ if self.setup.kind.starts_with("openai") => {
+                format!("kind = '{}'\nbase_url = '{model}/v1'", self.setup.kind)
+            }
             _ if self.setup.kind == "claude-code" => {
                 format!("kind = 'claude-code'\ncommand = ['{}']\nbase_url = '{model}'", claude())
             }

@@ -47,7 +47,7 @@ pub trait RunsJobs: Send + Sync + 'static {
 enum ClaimState {
     Claimed(Offer),
     Running(Controls),
-    Reported { report: Report, again_at: Instant, wait: Duration },
+    Reported { report: Box<Report>, again_at: Instant, wait: Duration },
 }
 
 struct Worker<R> {
@@ -191,7 +191,7 @@ impl<R: RunsJobs> Worker<R> {
         self.send(ToScheduler::Report(report.clone()));
         let wait = beat_interval(self.lease);
         let again_at = Instant::now() + wait;
-        self.claims.insert(report.claim.clone(), ClaimState::Reported { report, again_at, wait });
+        self.claims.insert(report.claim.clone(), ClaimState::Reported { report: report.into(), again_at, wait });
     }
 
     fn drain(&mut self) {
@@ -237,7 +237,7 @@ impl<R: RunsJobs> Worker<R> {
                     if *again_at <= Instant::now() {
                         *wait = (*wait * 2).min(self.lease / 3);
                         *again_at = Instant::now() + *wait;
-                        messages.push(ToScheduler::Report(report.clone()));
+                        messages.push(ToScheduler::Report(Report::clone(report)));
                     }
                 }
             }

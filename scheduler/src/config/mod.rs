@@ -5,6 +5,7 @@ mod budget;
 mod github;
 mod glob;
 pub mod policy;
+mod pool_list;
 mod repo_url;
 mod services;
 mod settings;
@@ -27,7 +28,7 @@ use brake1_common::{
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-pub use self::{budget::*, github::*, glob::Globs, repo_url::*, services::*, settings::Settings};
+pub use self::{budget::*, github::*, glob::Globs, pool_list::PoolList, repo_url::*, services::*, settings::Settings};
 use self::{
     policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
     toml_file::TomlFile,

@@ -10,6 +10,7 @@ pub use super::axes::{Axis, REQUIREMENT};
 use super::{
     axes::Axes,
     glob::{Globs, PathGlobs},
+    pool_list::PoolList,
     settings::Settings,
     toml_file::TomlFile,
 };
@@ -140,7 +141,7 @@ keys! {
     compare_base: bool = false,
     on_apply_refused: OnApplyRefused = OnApplyRefused::Wait,
     on_standing_rejections: OnStandingRejections = OnStandingRejections::Pass,
-    pool: PoolName = PoolName::default(),
+    pool: PoolList = PoolList::default(),
     language: String = "en".to_owned(),
     exempt: PathGlobs = PathGlobs::default(),
     generated: PathGlobs = lock_files(),
@@ -240,8 +241,8 @@ impl WrittenPolicy {
             }
         }
         match self.pool.as_ref().filter(|_| !skip.contains(&"pool")) {
-            Some(pool) if !settings.pools.contains_key(pool.get_ref()) => {
-                Err(file.error_at(pool.span().start, &no_such_pool(pool.get_ref(), settings.pools.keys())))
+            Some(pool) if let Some(fault) = fault_of(pool.get_ref(), settings) => {
+                Err(file.error_at(pool.span().start, &fault))
             }
             _ => Ok(()),
         }
@@ -251,6 +252,11 @@ impl WrittenPolicy {
 pub fn no_such_pool<'a>(pool: &PoolName, known: impl IntoIterator<Item = &'a PoolName>) -> String {
     let pools = brake1_common::text::join(known, ", ");
     format!("the configuration has no pool `{pool}`; set the policy's `pool` to one of: {pools}")
+}
+
+/// What to say if the list names a pool that the configuration lacks.
+pub fn fault_of(list: &PoolList, Settings { pools, .. }: &Settings) -> Option<String> {
+    list.iter().find(|pool| !pools.contains_key(*pool)).map(|pool| no_such_pool(pool, pools.keys()))
 }
 
 /// The organisation's policy, and the keys that a repository cannot change.

@@ -9,7 +9,7 @@ use brake1_common::{
     window::Window,
 };
 
-use super::budget::Budget;
+use super::{PoolList, budget::Budget};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -38,9 +38,17 @@ impl Settings {
         std::iter::successors(self.pools.get_key_value(pool), next)
     }
 
-    /// The smallest window of the pool and its fallbacks, since any of them may get a job.
-    pub fn window(&self, pool: &PoolName) -> Window {
-        self.with_fallbacks(pool).map(|(_, pool)| pool.window).min().unwrap_or(Window::OF_UNKNOWN_MODELS)
+    pub fn listed<'a>(&'a self, list: &'a PoolList) -> impl Iterator<Item = &'a Pool> {
+        list.iter().filter_map(|name| self.pools.get(name))
+    }
+
+    /// The smallest window of the pools and their fallbacks, since any of them may get a job.
+    pub fn window(&self, list: &PoolList) -> Window {
+        list.iter()
+            .flat_map(|pool| self.with_fallbacks(pool))
+            .map(|(_, pool)| pool.window)
+            .min()
+            .unwrap_or(Window::OF_UNKNOWN_MODELS)
     }
 
     /// How many jobs all pools together may run at once.

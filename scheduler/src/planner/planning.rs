@@ -103,8 +103,9 @@ impl Planner {
         if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref()) {
             return Ok(Plan { work: Work::Skip(skip), ..plan });
         }
-        let pools = &self.settings().pools;
-        let pool = pools.get(&policy.pool).with_context(|| policy::no_such_pool(&policy.pool, pools.keys()))?;
+        if let Some(fault) = policy::fault_of(&policy.pool, self.settings()) {
+            anyhow::bail!(fault);
+        }
         instrument::check_size(&files)?;
 
         let base = Context::read(&tip, &policy.context, &files, &mut objects).await?;
@@ -151,7 +152,7 @@ impl Planner {
         };
         let fix = assembly.fix(&git, plan.since.as_ref(), &baseline, &mut objects).await?;
         plan.fix = fix.iter().flat_map(Fix::lines).collect();
-        let sizing = plan.sizing.under(pool);
+        let sizing = plan.sizing.under(&policy.pool, self.settings());
         let made = match assembly.instruments(fix.as_ref(), &sizing, &mut objects).await {
             Ok(made) => made,
             Err(Failure::Unshowable(why)) => return Ok(Plan { work: Work::Unshowable(why), ..plan }),
@@ -167,9 +168,12 @@ impl Planner {
         let made_from = Some(MadeFrom { since: plan.since.clone(), sizing, unshown: made.unshown });
         let audit = Audit { evaluators: policy.evaluators, panels: made.panels, divided: made.divided, made_from };
         (plan.instruments, plan.terms.unsent) = (made.instruments, made.unsent);
-        let cost = plan.instruments.iter().map(|(_, instrument)| cost_of_sending(instrument, pool)).max();
-        if let Some(cost) = cost.filter(|cost| *cost > pool.max_job) {
-            return Ok(Plan { work: Work::Unshowable(Unshowable::TooDear { cost, max_job: pool.max_job }), ..plan });
+        let too_dear = self.settings().listed(&policy.pool).find_map(|pool| {
+            let cost = plan.instruments.iter().map(|(_, instrument)| cost_of_sending(instrument, pool)).max()?;
+            (cost > pool.max_job).then_some(Unshowable::TooDear { cost, max_job: pool.max_job })
+        });
+        if let Some(why) = too_dear {
+            return Ok(Plan { work: Work::Unshowable(why), ..plan });
         }
         Ok(Plan { work: Work::Audit(audit), ..plan })
     }

@@ -1,8 +1,11 @@
 //! What a review would do, told without doing it: the policy in force, and what would be sent.
 
+use std::collections::BTreeSet;
+
 use anyhow::Context as _;
 use brake1_common::{
     ids::{AxisId, PoolName, Sha},
+    text,
     usage::Money,
 };
 use serde::{Deserialize, Serialize};
@@ -34,7 +37,9 @@ pub struct DryRun {
     pub base: Sha,
     /// Why a round would not run. Then there are no panels.
     pub reason: Option<String>,
+    /// The first of the policy's pools.
     pub pool: PoolName,
+    /// The models of all those pools, in words.
     pub model: Option<String>,
     pub panels: Vec<PanelPreview>,
     pub jobs: usize,
@@ -88,7 +93,6 @@ impl Planner {
         let asked = PlanRequest { trial, earlier, sizing, past, carriable, ..PlanRequest::default() };
         let plan = self.plan(&subject, position, asked, stores).await?;
         let carried = named.existing.as_ref().and_then(|review| review.round_carried_by(&plan, self.settings()));
-        let pool = self.settings().pools.get(&plan.terms.pool);
         let (reason, evaluators, panels) = match &plan.work {
             Work::Audit(_) if let Some(round) = carried => (Some(view::carried(round)), 0, &[][..]),
             Work::Audit(audit) => (None, audit.evaluators, &audit.panels[..]),
@@ -98,11 +102,15 @@ impl Planner {
         };
         let instruments = || plan.instruments.iter().map(|(_, instrument)| instrument);
         let is_first_round = plan.earlier.is_empty();
-        let estimated = pool.map(|pool| {
-            let jobs =
-                instruments().take(panels.len()).flat_map(|sent| (0..evaluators).map(move |slot| (sent, slot == 0)));
-            jobs.map(|(sent, leads)| estimate(sent, leads, pool, is_first_round)).sum::<Money>()
-        });
+        let (list, known) = (&plan.terms.pool, &self.settings().pools);
+        let pools = Vec::from_iter((1..=evaluators as u32).map(|slot| list.of_slot(slot, evaluators)));
+        let of_job = |sent, index| {
+            let leads = !pools[..index].contains(&pools[index]);
+            known.get(pools[index]).map(|pool| estimate(sent, leads, pool, is_first_round))
+        };
+        let of_panel = |sent| (0..evaluators).filter_map(|index| of_job(sent, index)).sum::<Money>();
+        let estimated: Money = instruments().take(panels.len()).map(|sent| of_panel(sent)).sum();
+        let models = BTreeSet::from_iter(self.settings().listed(list).map(|pool| &pool.model));
         let previews = panels.iter().zip(instruments()).map(|(panel, instrument)| PanelPreview {
             evaluators,
             gates: panel.gates,
@@ -115,11 +123,11 @@ impl Planner {
             head: plan.position.baseline.head.clone(),
             base: plan.position.baseline.base.clone(),
             reason,
-            pool: plan.terms.pool.clone(),
-            model: pool.map(|pool| pool.model.clone()),
+            pool: list.first().clone(),
+            model: (!models.is_empty()).then(|| text::join(models, " and ")),
             panels: previews.collect(),
             jobs: evaluators * panels.len(),
-            estimated_usd: estimated.unwrap_or_default().usd(),
+            estimated_usd: estimated.usd(),
             max_review_usd: Some(self.settings().max_review.usd()),
             deviations: plan.terms.deviations.clone(),
             unsent: plan.terms.unsent.clone(),

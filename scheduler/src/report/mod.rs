@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     spend::{LedgerRow, Slice, Spending},
     summary::summary,
-    yields::{CapRow, EscalationRow, EscapeRow, ReviewRow, RoundRow, RulingRow, Spread, Yield},
+    yields::{CapRow, EscalationRow, EscapeRow, ModelRow, ReviewRow, RoundRow, RulingRow, Spread, Yield},
 };
 use crate::{
     config::RepoPattern,

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brake1_common::{instrument::Decision, text::shorten};
+use brake1_common::{instrument::Decision, text::shorten, usage::Money};
 
 use crate::{
-    rules::review::{History, Job, KeptFinding, Review, Round, merging::raised_by},
+    rules::review::{History, Jobs, Review, Round, merging::raised_by},
     store::{RoundSummary, RulingCount, Summary, records::Record},
     view::words::review_name,
 };
@@ -44,30 +44,34 @@ pub fn summary(review: &Review) -> Summary {
         escaped: review.passes().escaped.iter().map(Record::of).collect(),
         is_watched: review.passes().is_watched(),
         rulings: rulings(review.history()),
+        costs: costs(jobs),
     }
 }
 
+fn costs(jobs: &Jobs) -> Box<[(Box<str>, Money)]> {
+    let mut costs = BTreeMap::<&str, Money>::new();
+    for (run, job) in jobs.iter().filter(|job| job.is_evaluator()).filter_map(|job| Some((job.run()?, job))) {
+        let cost = costs.entry(&run.model).or_default();
+        *cost = *cost + job.cost();
+    }
+    costs.into_iter().map(|(model, cost)| (model.into(), cost)).collect()
+}
+
 fn rulings(History { jobs, findings, .. }: &History) -> Box<[RulingCount]> {
-    let models = |finding: &KeptFinding| {
-        let numbers = Vec::from_iter(finding.group().flat_map(|merged| &merged.jobs));
-        // A finding of format 1 does not name its jobs, so it counts for the models of its round.
-        let of_round = |job: &Job| job.round == finding.round && job.is_evaluator() && job.verdict().is_some();
-        let raisers = (1..)
-            .zip(jobs.iter())
-            .filter(|(number, job)| if numbers.is_empty() { of_round(job) } else { numbers.contains(&number) });
-        BTreeSet::from_iter(raisers.filter_map(|(_, job)| Some(Box::<str>::from(job.run()?.model.as_str()))))
-    };
     let mut counts = BTreeMap::new();
     for (finding, decision) in findings.iter().filter_map(|finding| Some((finding, findings.decision(finding)?))) {
-        let axis = shorten(&finding.merged.axis, MAX_AXIS_BYTES);
-        *counts.entry((models(finding), axis, finding.severity(), decision)).or_default() += 1;
+        let (models, axis) = (finding.models(jobs), shorten(&finding.merged.axis, MAX_AXIS_BYTES));
+        let is_alone = models.len() == 1 && jobs.models_of(finding.round).len() > 1;
+        *counts.entry((models, is_alone, axis, finding.severity(), decision)).or_default() += 1;
     }
-    let count = |((models, axis, severity, decision), count): ((BTreeSet<_>, String, _, _), _)| RulingCount {
-        models: models.into_iter().collect(),
-        axis: axis.into(),
-        severity,
-        decision,
-        count,
-    };
+    let count =
+        |((models, is_alone, axis, severity, decision), count): ((BTreeSet<&str>, _, String, _, _), _)| RulingCount {
+            models: models.into_iter().map(Into::into).collect(),
+            is_alone,
+            axis: axis.into(),
+            severity,
+            decision,
+            count,
+        };
     counts.into_iter().map(count).collect()
 }

@@ -26,7 +26,7 @@ pub struct Yield {
     pub rounds: Vec<RoundRow>,
     /// A finding that several models raised counts for each of them.
     #[serde(default)]
-    pub models: Vec<RulingRow>,
+    pub models: Vec<ModelRow>,
     #[serde(default)]
     pub axes: Vec<RulingRow>,
     #[serde(default)]
@@ -66,6 +66,18 @@ pub struct RulingRow {
     pub accepted: u64,
     pub deferred: u64,
     pub rejected: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ModelRow {
+    #[serde(flatten)]
+    pub rulings: RulingRow,
+    /// The accepted findings that only this model raised, in rounds where another had a verdict too.
+    #[serde(default)]
+    pub accepted_alone: u64,
+    /// What its evaluators have cost, with or without a verdict.
+    #[serde(default)]
+    pub usd: f64,
 }
 
 /// The rounds that this `max_rounds` would not have run.
@@ -149,6 +161,30 @@ fn escalation_row((cause, all): (EscalationCause, Vec<&Escalated>)) -> Escalatio
     }
 }
 
+fn model_rows(summaries: &[Summary]) -> Vec<ModelRow> {
+    let mut totals = BTreeMap::<&str, (Money, u64)>::new();
+    for Summary { costs, rulings, .. } in summaries {
+        for (model, cost) in costs {
+            let (total, _) = totals.entry(model).or_default();
+            *total = *total + *cost;
+        }
+        for ruled in rulings {
+            let alone = if ruled.is_alone && ruled.decision == Decision::Accept { ruled.count } else { 0 };
+            ruled.models.iter().for_each(|model| totals.entry(model).or_default().1 += u64::from(alone));
+        }
+    }
+    let mut ruled = ruling_rows(summaries, |ruled| ruled.models.iter().map(ToString::to_string).collect());
+    let row = |(name, (cost, accepted_alone)): (&str, (Money, _))| {
+        let rulings = ruled.extract_if(.., |row| row.name == name).next();
+        ModelRow {
+            rulings: rulings.unwrap_or(RulingRow { name: name.into(), ..RulingRow::default() }),
+            accepted_alone,
+            usd: cost.usd(),
+        }
+    };
+    totals.into_iter().map(row).collect()
+}
+
 fn ruling_rows(summaries: &[Summary], names: fn(&RulingCount) -> Vec<String>) -> Vec<RulingRow> {
     let mut rows = BTreeMap::<String, RulingRow>::new();
     for ruled in summaries.iter().flat_map(|summary| &summary.rulings) {
@@ -171,8 +207,8 @@ fn in_fix_share(rounds: &[&RoundSummary]) -> Option<f64> {
 
 impl Yield {
     /// The tables of rulings, each with what it is divided by.
-    pub fn rulings(&self) -> [(&'static str, &[RulingRow]); 3] {
-        [("model", &self.models), ("axis", &self.axes), ("severity", &self.severities)]
+    pub fn rulings(&self) -> [(&'static str, &[RulingRow]); 2] {
+        [("axis", &self.axes), ("severity", &self.severities)]
     }
 
     pub(super) fn of(summaries: &[Summary]) -> Self {
@@ -223,7 +259,7 @@ impl Yield {
             accepted: all_rounds().map(|round| round.accepted).sum(),
             accepted_from_one_evaluator: all_rounds().map(|round| round.accepted_from_one).sum(),
             rounds: by_number.into_iter().map(round_row).collect(),
-            models: ruling_rows(summaries, |ruled| ruled.models.iter().map(ToString::to_string).collect()),
+            models: model_rows(summaries),
             axes: ruling_rows(summaries, |ruled| vec![ruled.axis.to_string()]),
             severities: ruling_rows(summaries, |ruled| vec![name_of(ruled.severity)]),
             caps: (1..=CAPS_SHOWN).map(cap_row).take_while(|row| row.saved_rounds > 0).collect(),

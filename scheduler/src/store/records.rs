@@ -19,7 +19,7 @@ use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    config::{self, Role, Window},
+    config::{self, PoolList, Role, Window},
     rules::{
         money, pools,
         reads::{self, Confidence, Skip},
@@ -101,7 +101,7 @@ record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |o
 
 // These are plain values, whose JSON is fixed already by the messages or by the API.
 as_they_are! {
-    bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName AxisId FindingId JobId Money Usage
+    bool u32 u64 usize String Arc<str> Timestamp Date Sha Digest ReviewId PoolName PoolList AxisId FindingId JobId Money Usage
     Class Tokens Price Baseline Claim Cause Found Severity Decision Role Window Confidence Skip EscalationCause MoveKind Outcome Duration
 }
 
@@ -119,7 +119,7 @@ structs! { instrument:
         id: FindingId, round: u32, axis: String, path: String, line: u32, quote: String, reasons: Vec<String>,
         raised_by: usize, verified: bool, removed: bool, repeats: Option<FindingId>, ruling: Option<Ruling>,
         overturned_by: Option<FindingId>, title: Option<String>, #[serde(default)] severity: Severity, also: Vec<Place>,
-        passed_as_minor: bool
+        passed_as_minor: bool, models: Vec<String>
     }
     Place { path: String, line: u32, quote: String, verified: bool, removed: bool }
     Ruling { decision: Decision, reason: Option<String>, by: String }
@@ -138,7 +138,7 @@ structs! { reads:
     Bookmark { last_comment: u64, written_at: Option<Timestamp>, activity: Option<Timestamp> }
     Trial { policy: Option<Digest>, no_apply: bool }
     Terms {
-        pool: PoolName, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
+        pool: PoolList, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
         required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>,
         still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>,
         operators_policy: Option<Digest>

@@ -24,6 +24,9 @@ pub struct Summary {
     pub is_watched: bool,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub rulings: Box<[RulingCount]>,
+    /// What the evaluators of each model have cost.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub costs: Box<[(Box<str>, Money)]>,
 }
 
 /// The findings of one review that agree in all of these.
@@ -31,6 +34,9 @@ pub struct Summary {
 pub struct RulingCount {
     /// The models whose evaluators raised them.
     pub models: Box<[Box<str>]>,
+    /// Another model had a verdict in their round, and did not raise them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_alone: bool,
     pub axis: Box<str>,
     pub severity: Severity,
     pub decision: Decision,

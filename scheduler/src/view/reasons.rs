@@ -1,7 +1,7 @@
 //! Why a review is in the state that it is in.
 
 use brake1_common::{
-    answer::Stop,
+    answer::{Cause, Stop},
     ids::FindingId,
     instrument::Decision,
     text::{count, first_few, join},
@@ -130,7 +130,7 @@ fn activity(review: &Review, activity: &Activity) -> String {
         }
         Doing::RecurrenceCheck => "checking the new findings against earlier rulings".into(),
     };
-    if activity.lacks_worker { format!("{work}; waiting for a free worker of the pool `{}`", terms.pool) } else { work }
+    if activity.lacks_worker { format!("{work}; waiting for a free worker of the pool {}", terms.pool) } else { work }
 }
 
 /// Who made the last move of this kind, and why.
@@ -184,10 +184,14 @@ fn last_stop<'a>(history: &'a History, escalation: &Escalation) -> Option<&'a St
 }
 
 pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
+    let is_for_a_refusal = last_stop(history, escalation).is_some_and(|stop| stop.cause == Cause::Refusal);
     let reason = match escalation {
         Escalation::Recurrence(repeats) => {
             let pair = |id: &FindingId| Some(format!("{id} repeats {}", history.findings.named(*id)?.repeats?));
             format!("{}, which a ruling had settled", join(repeats.iter().filter_map(pair), " and "))
+        }
+        Escalation::RoundFellShort | Escalation::CheckFellShort if is_for_a_refusal => {
+            "a model has refused, and its pool has no `fallback` left to ask".into()
         }
         Escalation::RoundFellShort => {
             let attempts = history.rounds.last().map_or(0, |round| round.attempts.current);

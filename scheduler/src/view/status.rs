@@ -229,7 +229,10 @@ impl Status {
             }) => (None, Some(why.clone())),
             _ => (None, None),
         };
-        let mut shown = Vec::from_iter(findings.iter().filter(|own| own.is_shown).map(|own| findings.shown(own)));
+        let mut shown = Vec::from_iter(findings.iter().filter(|own| own.is_shown).map(|own| Finding {
+            models: own.models(jobs).into_iter().map(str::to_owned).collect(),
+            ..findings.shown(own)
+        }));
         shown.sort_by_key(|finding| (finding.round, finding.severity));
         let mut status = Self {
             id: review.id().clone(),

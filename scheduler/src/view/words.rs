@@ -144,7 +144,11 @@ impl Status {
         let axis = round.axes.iter().find(|axis| axis.id.as_str() == finding.axis);
         let verdicts = axis.map_or(round.verdicts, |axis| axis.verdicts).div_ceil(round.parts.max(1));
         let of = (finding.id.0 > 0).then(|| format!(" of {}", verdicts.max(finding.raised_by)));
-        format!("raised by {}{}", finding.raised_by, of.unwrap_or_default())
+        let mut models =
+            self.jobs.iter().filter(|job| job.round == finding.round && job.slot.is_some()).flat_map(|job| &job.model);
+        let is_mixed = models.next().is_some_and(|first| models.any(|other| other != first));
+        let by = (is_mixed && !finding.models.is_empty()).then(|| format!(" ({})", finding.models.join(", ")));
+        format!("raised by {}{}{}", finding.raised_by, of.unwrap_or_default(), by.unwrap_or_default())
     }
 
     /// The address of one of a finding's places on GitHub. Only a quote that was found shows that its path is one.

@@ -14,6 +14,7 @@ use crate::{
     store::{Store, StoredReview, Table, Write, Written},
 };
 
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a message, which a box would only slow")]
 pub(super) enum Event {
     Inbound(Inbound),
     Request(Request),

@@ -8,6 +8,8 @@ use super::{clean, first_stop, in_turn, last_said, lone, read};
 with_each_provider!(
     malformed_answer_gets_one_request_to_mend_it,
     fenced_answer_needs_no_mending,
+    finding_is_taken_amid_prose_and_a_clean_answer_is_asked_for_again,
+    finding_that_was_drafted_beside_a_call_is_kept_or_withdrawn,
     no_finding_is_lost_in_reading_or_mending_an_answer,
     axis_that_was_left_out_is_asked_for_once,
     lower_model_gives_no_verdict,
@@ -20,7 +22,7 @@ with_each_provider!(
 in_every_mode!(tokens_equal_the_bill_through_the_whole_loop, cancelled_job_is_counted_once);
 
 fn tokens_equal_the_bill_through_the_whole_loop(mode: Mode) {
-    for kind in ["anthropic", "openai"] {
+    for kind in ["anthropic", "openai", "openai-responses"] {
         let world = World::new(mode.with_kind(kind));
         world.model.script(|job| match job.turn {
             _ if job.is_recurrence => Reply::Answer(json!({ "recurrences": [{ "finding": "F2", "repeats": "F1" }] })),
@@ -65,11 +67,20 @@ fn assert_stops(world: &World, cause: &str, requests: usize) -> Value {
 fn clean_answer_under_a_bad_stop_reason_is_no_verdict() {
     let anthropic = ["max_tokens", "refusal", "model_context_window_exceeded", "not_yet_invented"];
     let openai = ["length", "content_filter", "function_call"];
-    for (kind, reasons) in [("anthropic", &anthropic[..]), ("openai", &openai)] {
+    for (kind, reasons) in [
+        ("anthropic", &anthropic[..]),
+        ("openai", &openai),
+        ("openai-responses", &["max_output_tokens", "content_filter", "other"]),
+    ] {
         for reason in reasons {
             let world = World::new(lone(kind));
             in_turn(&world, [Reply::Answer(clean()).ends(reason)]);
-            assert_stops(&world, if reason.contains("window") { "too_long" } else { "invalid_answer" }, 1);
+            let cause = match *reason {
+                "model_context_window_exceeded" => "too_long",
+                "refusal" | "content_filter" => "refusal",
+                _ => "invalid_answer",
+            };
+            assert_stops(&world, cause, 1);
         }
     }
 }
@@ -114,7 +125,7 @@ fn malformed_answer_gets_one_request_to_mend_it(kind: &'static str) {
 
 fn fenced_answer_needs_no_mending(kind: &'static str) {
     let world = World::new(lone(kind));
-    in_turn(&world, [Reply::Raw(format!("Here it is:\n```json\n{}\n```", clean()))]);
+    in_turn(&world, [Reply::Raw(format!("<think>Is it {{}}?</think>\n```json\n{}\n```", clean()))]);
     world.review(0);
     assert_eq!(world.model.jobs().len(), 1);
 }
@@ -198,4 +209,48 @@ fn model_that_costs_nothing_still_cannot_go_on_for_ever() {
     let world = World::new(Setup { pool: "price = { input = 0, output = 0 }".into(), ..lone("openai") });
     world.model.script(|_| read("a.txt"));
     assert_stops(&world, "budget", 202);
+}
+
+fn with_a_finding() -> Value {
+    let mut answer = clean();
+    answer["axes"][0]["findings"] = json!([{ "path": "a.txt", "line": 3, "quote": "three", "reason": "odd" }]);
+    answer
+}
+
+fn finding_is_taken_amid_prose_and_a_clean_answer_is_asked_for_again(kind: &'static str) {
+    let world = World::new(lone(kind));
+    in_turn(
+        &world,
+        [Reply::Raw(format!("<think>\n{}\n</think>\n**One** defect: {} Done.", clean(), with_a_finding()))],
+    );
+    assert_eq!((&world.review(1)["findings"][0]["line"], world.model.jobs().len()), (&json!(3), 1));
+
+    let world = World::new(lone(kind));
+    in_turn(&world, [Reply::Raw(format!("Draft: {0} Final: {0}", with_a_finding())), Reply::Answer(with_a_finding())]);
+    world.review(1);
+
+    let world = World::new(lone(kind));
+    in_turn(&world, [Reply::Raw(format!("{} But line 3 is odd.", clean())), Reply::Answer(with_a_finding())]);
+    world.review(1);
+    assert!(
+        last_said(&world).contains("other text around it") && world.model.jobs()[1].request["tool_choice"].is_null()
+    );
+}
+
+fn finding_that_was_drafted_beside_a_call_is_kept_or_withdrawn(kind: &'static str) {
+    let ending_in = |last: Value| {
+        let world = World::new(lone(kind));
+        let draft = Reply::Beside(with_a_finding().to_string(), read("a.txt").into());
+        in_turn(&world, [draft, Reply::Answer(clean()), Reply::Answer(last)]);
+        world
+    };
+    ending_in(with_a_finding()).review(1);
+    let (world, mut other) = (World::new(lone(kind)), with_a_finding());
+    other["axes"][0]["findings"][0]["quote"] = "one".into();
+    in_turn(&world, [Reply::Beside(other.to_string(), read("a.txt").into()), Reply::Answer(with_a_finding())]);
+    assert_stops(&world, "invalid_answer", 3);
+    assert_stops(&ending_in(clean()), "invalid_answer", 3);
+    let mut withdrawn = clean();
+    withdrawn["axes"][0]["basis"] = "WITHDRAWN: line 3 is as it was asked for".into();
+    ending_in(withdrawn).review(0);
 }

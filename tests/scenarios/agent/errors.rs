@@ -112,7 +112,7 @@ fn request_that_is_refused_for_itself_stops_only_its_job() {
         in_turn(&world, [refusal]);
         let status = first_stop(&world);
         assert_eq!((&status["jobs"][0]["stop"]["cause"], &status["pause"]), (&json!("other"), &Value::Null));
-        assert_eq!(status["jobs"][0]["usage"]["usd"], 0.0);
+        world.model.assert_billed(&status["usage"]);
     }
 }
 

@@ -1,16 +1,17 @@
-//! The `anthropic` and `openai` evaluators, against scripted providers.
+//! brake1's own agent, against scripted providers.
 
-/// Runs each scenario through both protocols.
+/// Runs each scenario through every protocol.
 macro_rules! with_each_provider {
     ($($scenario:ident),* $(,)?) => {
-        with_each_provider!(@ anthropic, $($scenario)*);
-        with_each_provider!(@ openai, $($scenario)*);
+        with_each_provider!(@ anthropic, "anthropic", $($scenario)*);
+        with_each_provider!(@ openai, "openai", $($scenario)*);
+        with_each_provider!(@ responses, "openai-responses", $($scenario)*);
     };
-    (@ $kind:ident, $($scenario:ident)*) => {
-        mod $kind {
+    (@ $module:ident, $kind:literal, $($scenario:ident)*) => {
+        mod $module {
             $(#[test]
             fn $scenario() {
-                super::$scenario(stringify!($kind));
+                super::$scenario($kind);
             })*
         }
     };
@@ -18,7 +19,9 @@ macro_rules! with_each_provider {
 
 mod answers;
 mod caching;
+mod endpoints;
 mod errors;
+mod refusals;
 mod resuming;
 mod set_up;
 mod tools;

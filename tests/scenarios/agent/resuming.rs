@@ -113,13 +113,11 @@ fn no_review_escalates_under_a_provider_that_flaps_in_mid_job() {
 
 fn turns_that_the_provider_refuses_are_given_up_for_one_attempt(kind: &'static str) {
     let world = World::new(hasty(lone(kind)));
-    in_turn(
-        &world,
-        [read("a.txt"), SPEND_LIMIT, Reply::Error(400, "invalid_request_error", "bound to a different conversation")],
-    );
+    let refusal = Reply::Error(400, "invalid_request_error", "bound to a different conversation");
+    in_turn(&world, [read("a.txt"), SPEND_LIMIT, refusal.clone(), refusal]);
 
     let status = world.review(0);
-    assert_eq!(Vec::from_iter(world.model.jobs().iter().map(|job| job.turn)), [0, 1, 1, 0]);
+    assert_eq!(Vec::from_iter(world.model.jobs().iter().map(|job| job.turn)), [0, 1, 1, 1, 0]);
     assert_eq!(status["rounds"][0]["attempts"], 2);
     assert!(status["jobs"][1]["stop"]["message"].as_str().unwrap().starts_with("its earlier turns were refused"));
 }
@@ -182,7 +180,7 @@ fn cache_that_has_expired_during_a_pause_does_not_end_the_job() {
     // Three turns add 50,000 bytes each, and writing them to the cache once takes most of the allowance.
     let pool = "max_job_usd = 0.55\nprice = { input = 10, output = 0, cache_read = 0, cache_write = 10 }".into();
     let world = World::new(Setup { pool, ..hasty(lone("anthropic")) });
-    world.repo.under_branch(|main| main.write("long.txt", &format!("{}\n", "word ".repeat(20)).repeat(500)));
+    world.repo.under_branch(|main| main.write("long.txt", format!("{}\n", "word ".repeat(20)).repeat(500)));
     let (model, refusals) = (world.model.clone(), AtomicUsize::new(0));
     world.model.script(move |job| match job.turn {
         2 if refusals.fetch_add(1, Ordering::SeqCst) == 0 => {

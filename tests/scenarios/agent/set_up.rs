@@ -44,9 +44,17 @@ fn openai_pool_sends_only_the_key_that_it_names() {
 
 #[test]
 fn effort_is_passed_on_in_each_protocols_terms() {
-    for (kind, pointer) in [("anthropic", "/output_config/effort"), ("openai", "/reasoning_effort")] {
-        let world = World::new(Setup { pool: "effort = 'medium'".into(), ..lone(kind) });
-        world.review(0);
-        assert_eq!(world.model.jobs()[0].request.pointer(pointer).unwrap(), "medium");
+    for (kind, pointer) in [
+        ("anthropic", "/output_config/effort"),
+        ("openai", "/reasoning_effort"),
+        ("openai-responses", "/reasoning/effort"),
+    ] {
+        for (pool, effort) in
+            [("effort = 'medium'", Some("medium")), ("", Some("high")), ("model = 'gpt-6.2-sol'", None)]
+        {
+            let world = World::new(Setup { pool: pool.into(), ..lone(kind) });
+            world.review(0);
+            assert_eq!(world.model.jobs()[0].request.pointer(pointer).and_then(|sent| sent.as_str()), effort);
+        }
     }
 }

@@ -114,12 +114,6 @@ pub fn read_whole(task: &Task, written: &Value, text: &str) -> Answer {
     }
 }
 
-/// Models like to wrap an answer in a code fence, with a sentence before it.
-pub fn unfenced(output: &str) -> &str {
-    let fenced = || output.split_once("```")?.1.split_once('\n')?.1.rsplit_once("```").map(|(inside, _)| inside);
-    if output.trim_start().starts_with('{') { output } else { fenced().unwrap_or(output) }
-}
-
 pub fn schema(task: &Task) -> Value {
     match task {
         Task::Evaluate { .. } => strict_schema::<Axes>(),

@@ -5,6 +5,7 @@ use brake1_common::{
     answer::{Answer, Cause, Stop},
     models,
     pool::{ANTHROPIC_API_KEY, Pool},
+    text,
     wire::{Grant, Task},
 };
 use tokio::fs;
@@ -141,6 +142,8 @@ async fn spawn<'a>(launcher: &Launcher, grant: &Grant, files: &'a JobFiles) -> s
 
     spawn.env.extend(ENVIRONMENT.map(|(name, value)| (name.into(), value.into())));
     spawn.env.extend(pool.base_url.iter().map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
+    let headers = text::join(pool.headers.iter().map(|(name, value)| format!("{name}: {value}")), "\n");
+    spawn.env.extend((!headers.is_empty()).then(|| ("ANTHROPIC_CUSTOM_HEADERS".into(), headers.into())));
     // Claude Code needs the user's home only when it is signed in and has no key.
     if launcher.variable(ANTHROPIC_API_KEY).is_some() {
         let home = files.scratch().join("home");

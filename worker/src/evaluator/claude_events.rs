@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     answer, counts,
-    stops::{self, Refusal},
+    stops::{self, Rejection},
 };
 use crate::{job::Outcome, process::Exit};
 
@@ -32,6 +32,8 @@ pub struct Events {
     models: BTreeSet<String>,
     /// Claude Code has its own name for each error of the provider, and the last one is kept.
     error: Option<String>,
+    /// The model has declined, and has not been asked again with more success.
+    declined: Option<Stop>,
     result: Option<Value>,
 }
 
@@ -53,6 +55,7 @@ impl Events {
                 // Claude Code ends a stream that it abandons with an event of its own, which has no reason and no count.
                 if streamed["delta"]["stop_reason"].is_string() {
                     self.streamed_bytes = 0;
+                    self.declined = stops::declined_in(&streamed["delta"]);
                 }
                 if let Some((_, turn)) = self.responses.last_mut() {
                     counts::overwrite(turn.usage.get_or_insert_default(), &streamed["usage"], counts::MESSAGES_API);
@@ -130,6 +133,7 @@ impl Events {
         let answered = |result: &&Value| result["is_error"] == false && result["structured_output"].is_object();
         let answer = match (self.result.as_ref().filter(answered), &self.result) {
             (Some(result), _) => answer::read(task, &result["structured_output"]),
+            (None, _) if let Some(stop) = self.declined => Answer::Stopped(stop),
             (None, Some(result)) if exit.ended_for.is_none() => {
                 Answer::Stopped(match failure(result, self.error.as_deref()) {
                     // The prompt did fit if the model has answered once, and dividing it would not be the cure.
@@ -170,7 +174,7 @@ fn failure(result: &Value, error: Option<&str>) -> Stop {
         return Stop::new(Cause::InvalidAnswer, format!("it ended without an answer: {message}"));
     }
     let status = result["api_error_status"].as_u64();
-    match Stop::from(Refusal { status, kind: error.unwrap_or_default(), code: "", message }) {
+    match Stop::from(Rejection { status, kind: error.unwrap_or_default(), message, ..Rejection::default() }) {
         Stop { cause: Cause::Auth, .. } => {
             Stop::new(Cause::Auth, format!("{message}; check the pool's API key, or sign in to Claude Code"))
         }

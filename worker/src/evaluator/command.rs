@@ -67,9 +67,15 @@ fn request(grant: &Grant, files: &JobFiles) -> Value {
     request
 }
 
+/// A program may pass on its model's code fence, with a sentence before it.
+fn unfenced(output: &str) -> &str {
+    let fenced = || output.split_once("```")?.1.split_once('\n')?.1.rsplit_once("```").map(|(inside, _)| inside);
+    if output.trim_start().starts_with('{') { output } else { fenced().unwrap_or(output) }
+}
+
 /// A program's usage and its pool's refusal count however the program ended. A verdict needs a clean exit.
 fn outcome(task: &Task, output: &str, exit: Exit) -> Outcome {
-    let parsed = serde_json::from_str::<Value>(answer::unfenced(output));
+    let parsed = serde_json::from_str::<Value>(unfenced(output));
     let written = parsed.as_ref().unwrap_or(&Value::Null);
     let was_cut = exit.ended_for.as_ref().is_some_and(|stop| stop.cause == Cause::InvalidAnswer);
     let answer = match (&parsed, stopped(&written["stopped"])) {

@@ -16,7 +16,7 @@ pub const MESSAGES_API: Pointers<'static> = [
 
 /// Counts are cumulative: each that `source` gives replaces the known one, and one that is null or missing does not.
 pub fn overwrite(known: &mut Usage, source: &Value, pointers: Pointers<'_>) {
-    let Usage { input, output, cache_read, cache_write, cache_write_1h } = known;
+    let Usage { input, output, cache_read, cache_write, cache_write_1h, .. } = known;
     for (count, pointer) in [input, output, cache_read, cache_write, cache_write_1h].into_iter().zip(pointers) {
         *count = source.pointer(pointer).and_then(Value::as_u64).unwrap_or(*count);
     }
@@ -28,12 +28,28 @@ pub fn at(source: &Value, pointers: Pointers<'_>) -> Usage {
     usage
 }
 
-/// Chat Completions includes the cached tokens in its count of the prompt.
-pub fn of_chat_completions(usage: &Value) -> Usage {
-    let (read, written) = ("/prompt_tokens_details/cached_tokens", "/prompt_tokens_details/cache_write_tokens");
-    let counted = at(usage, ["/prompt_tokens", "/completion_tokens", read, written, ""]);
+pub const CHAT_COMPLETIONS: Pointers<'static> = [
+    "/prompt_tokens",
+    "/completion_tokens",
+    "/prompt_tokens_details/cached_tokens",
+    "/prompt_tokens_details/cache_write_tokens",
+    "",
+];
+
+pub const RESPONSES_API: Pointers<'static> = [
+    "/input_tokens",
+    "/output_tokens",
+    "/input_tokens_details/cached_tokens",
+    "/input_tokens_details/cache_write_tokens",
+    "",
+];
+
+/// OpenAI's protocols include the cached tokens in their count of the prompt. None if there is no such count.
+pub fn of_openai(usage: &Value, pointers: Pointers<'_>) -> Option<Usage> {
+    usage.pointer(pointers[0])?.as_u64()?;
+    let counted = at(usage, pointers);
     // Some vendors count reasoning in the total alone.
     let output = counted.output.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(counted.input));
     let input = counted.input.saturating_sub(counted.cache_read).saturating_sub(counted.cache_write);
-    Usage { input, output, ..counted }
+    Some(Usage { input, output, ..counted })
 }

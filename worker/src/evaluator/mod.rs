@@ -61,6 +61,7 @@ impl ReadyPool {
         let evaluator: Box<dyn Evaluator> = match pool.kind {
             PoolKind::Anthropic => Box::new(Agent::anthropic(pool, key)?),
             PoolKind::OpenAi => Box::new(Agent::openai(pool, key)?),
+            PoolKind::OpenAiResponses => Box::new(Agent::openai_responses(pool, key)?),
             PoolKind::ClaudeCode => Box::new(ClaudeCode(launcher()?)),
             PoolKind::Command => Box::new(AnyCommand(launcher()?)),
         };

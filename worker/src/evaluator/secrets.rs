@@ -11,6 +11,10 @@ use brake1_common::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
+pub const OPENAI_API_KEY: &str = "OPENAI_API_KEY";
+/// The values of these could well be in a change too. Any other header may hold a key.
+const PUBLIC_HEADERS: [&str; 7] =
+    ["accept", "anthropic-beta", "anthropic-version", "content-", "http-referer", "user-agent", "x-title"];
 /// Shorter values are switches and the like, and hiding them would garble every message.
 const SHORTEST_SECRET: usize = 8;
 
@@ -18,18 +22,22 @@ pub struct Secrets {
     pub api_key: Option<String>,
     /// A variable of `pass_env` that is not set is left out.
     pub passed: Vec<(String, String)>,
+    in_headers: Vec<String>,
 }
 
 impl Secrets {
     pub fn of(pool: &Pool) -> anyhow::Result<Self> {
         let passed = pool.pass_env.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
-        Ok(Self { api_key: api_key(pool)?, passed: passed.collect() })
+        let is_secret = |name: &str| !PUBLIC_HEADERS.iter().any(|start| name.starts_with(start));
+        let in_headers = pool.headers.iter().filter(|(name, _)| is_secret(name));
+        let in_headers = in_headers.flat_map(|(_, value)| value.split(' ')).map(str::to_owned).collect();
+        Ok(Self { api_key: api_key(pool)?, passed: passed.collect(), in_headers })
     }
 
     /// Secrets are matched line by line, since a message quotes only some lines of a program's output.
     fn lines(&self) -> impl Iterator<Item = &str> {
         let passed = self.passed.iter().filter(|(name, _)| name != "USER").map(|(_, value)| value);
-        let lines = passed.chain(&self.api_key).flat_map(|value| value.lines().map(str::trim));
+        let lines = passed.chain(&self.api_key).chain(&self.in_headers).flat_map(|value| value.lines().map(str::trim));
         lines.filter(|line| line.len() >= SHORTEST_SECRET)
     }
 
@@ -79,8 +87,11 @@ pub fn variable(name: &str) -> Option<String> {
 
 fn api_key(pool: &Pool) -> anyhow::Result<Option<String>> {
     let Some(name) = &pool.api_key_env else {
-        let is_anthropic = matches!(pool.kind, PoolKind::Anthropic | PoolKind::ClaudeCode);
-        return Ok(variable(ANTHROPIC_API_KEY).filter(|_| is_anthropic));
+        return Ok(match pool.kind {
+            PoolKind::Anthropic | PoolKind::ClaudeCode => variable(ANTHROPIC_API_KEY),
+            PoolKind::OpenAiResponses if pool.base_url.is_none() => variable(OPENAI_API_KEY),
+            _ => None,
+        });
     };
     match variable(name) {
         Some(key) => Ok(Some(key)),

@@ -2,6 +2,7 @@
 
 use brake1_common::{
     instrument::Instrument,
+    models,
     pool::{Pool, PoolKind},
     usage::{BYTES_PER_TOKEN, Money, Price, Usage},
 };
@@ -31,7 +32,7 @@ pub fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_roun
         output: (READS + 1) * OUTPUT_TOKENS_PER_TURN,
         ..Usage::default()
     };
-    pool.price.of(&(start + rest))
+    pool.price.of(&models::with_surcharge(start + rest, prefix, &pool.model, pool.price))
 }
 
 /// What one request of this size is taken to cost at most, where nothing is known of how it ended.
@@ -43,5 +44,6 @@ pub fn cost_of_a_request(bytes: usize, price: Price) -> Money {
 
 /// No job that is sent this costs less, unless its prompt is in the provider's cache.
 pub fn cost_of_sending(instrument: &Instrument, pool: &Pool) -> Money {
-    pool.price.of(&Usage { input: instrument.bytes() as u64 / BYTES_PER_TOKEN, ..Usage::default() })
+    let input = instrument.bytes() as u64 / BYTES_PER_TOKEN;
+    pool.price.of(&models::with_surcharge(Usage { input, ..Usage::default() }, input, &pool.model, pool.price))
 }

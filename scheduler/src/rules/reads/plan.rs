@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::config::{PoolList, Settings};
 use brake1_common::{
     git::ChangedFile,
-    ids::{AxisId, ClaimId, Digest, FindingId, PoolName, Sha},
+    ids::{AxisId, ClaimId, Digest, FindingId, Sha},
     instrument::{Baseline, Finding, Instrument},
-    pool::Pool,
     usage::Money,
     window::Window,
 };
@@ -107,7 +107,7 @@ pub struct Trial {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Terms {
-    pub pool: PoolName,
+    pub pool: PoolList,
     pub max_rounds: Option<usize>,
     pub strict_rounds: Option<usize>,
     pub escalate_after: Option<usize>,
@@ -230,9 +230,9 @@ impl Audit {
 }
 
 impl Sizing {
-    /// What holds for this pool, which the operator may have given another model or window since.
-    pub fn under(&self, pool: &Pool) -> Self {
-        let of = Some(Digest::of([&pool.model, &pool.window.to_string()]));
+    /// What holds for these pools, which the operator may have given other models or windows since.
+    pub fn under(&self, list: &PoolList, settings: &Settings) -> Self {
+        let of = Some(Digest::of(settings.listed(list).flat_map(|pool| [pool.model.clone(), pool.window.to_string()])));
         if of == self.of { self.clone() } else { Self { of, ..Self::default() } }
     }
 

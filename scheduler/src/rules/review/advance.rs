@@ -1,15 +1,14 @@
 //! The steps that a trusted plan allows: to open a round, fill its empty slots, close it, or pass.
 
-use brake1_common::usage::Money;
 use jiff::Timestamp;
 
 use super::{
     Attempts, CiCheck, CiWait, Escalation, Job, Merged, Outcome, Overflow, Pass, Review, Round, Shared, Standing, Task,
-    Unready, attempts::Step,
+    Unready, attempts::Step, placing::Proposal,
 };
 use crate::rules::{
     money::Allowance,
-    reads::{Audit, Intent, Plan, Work},
+    reads::{Audit, Intent, Panel, Plan, Work},
 };
 
 impl Review {
@@ -34,14 +33,8 @@ impl Review {
         (self.standing, self.history.terms, self.planning.terms_are_old) = (None, plan.terms.clone(), false);
         self.history.intent = plan.intent.clone().or(self.history.intent.take());
         self.block_minor_findings_of_strict_rounds();
-        let jobs = &mut self.history.jobs;
-        // Nothing was reserved for these jobs, and their pool now has a price.
-        let is_unreserved = |job: &Job| !job.is_running() && job.most_it_costs() == Money(0);
-        jobs.cancel(shared.now, |job| is_unreserved(job) && !Allowance::on(&plan.terms.pool, &shared.settings).is_free);
-        for job in jobs.0.iter_mut().filter(|job| job.is_live() && !job.is_running()) {
-            job.pool = plan.terms.pool.clone();
-        }
-        jobs.cancel(shared.now, |job| job.panel().is_some_and(|panel| !plan.asks(panel)));
+        self.place_waiting_jobs(shared);
+        self.history.jobs.cancel(shared.now, |job| job.panel().is_some_and(|panel| !plan.asks(panel)));
         match &plan.work {
             _ if self.escalations.current().is_some() => {}
             Work::Skip(skip) => self.standing = Some(Standing::Skipped(*skip)),
@@ -111,7 +104,9 @@ impl Review {
             outcome: Outcome::Open,
         };
         let slots = round.empty_slots(&self.history.jobs, shared.settings.floor);
-        if let Some(allowances) = self.fund(&Self::estimates(&slots, plan, shared), false, shared) {
+        let place = |task: &Task| Some(plan.terms.pool.of_slot(task.slot()?, audit.evaluators).clone());
+        let slots = Self::propose(slots, place, plan, &shared.settings);
+        if let Some(allowances) = self.fund(&slots, false, shared) {
             self.history.rounds.reserve_exact(1);
             self.history.rounds.push(round);
             self.queue(slots, allowances, shared.now);
@@ -121,11 +116,13 @@ impl Review {
     /// Closes the open round, tries again or escalates. The baseline has just been read, and is the round's.
     fn advance_round(&mut self, plan: &Plan, audit: &Audit, shared: &Shared) {
         let (settings, last) = (&shared.settings, self.history.rounds.len().saturating_sub(1));
+        let number = last as u32 + 1;
         let mut cut_short = self.cut_short(settings.floor);
         cut_short.retain(|task| task.panel().is_some_and(|panel| plan.asks(panel)));
+        let cut_short = Self::propose(cut_short, |task| self.pool_for(number, task, settings), plan, settings);
         if !cut_short.is_empty() {
             if !self.is_halted()
-                && let Some(allowances) = self.fund(&Self::estimates(&cut_short, plan, shared), true, shared)
+                && let Some(allowances) = self.fund(&cut_short, true, shared)
             {
                 self.queue(cut_short, allowances, shared.now);
             }
@@ -146,7 +143,15 @@ impl Review {
             Step::Running | Step::RetryAt(_) => return,
         };
         let slots = self.history.rounds[last].empty_slots(&self.history.jobs, settings.floor);
-        let Some(allowances) = self.fund(&Self::estimates(&slots, plan, shared), true, shared) else { return };
+        let slots = Self::propose(slots, |task| self.pool_for(number, task, settings), plan, settings);
+        let can_reach_floor = |panel: &Panel| {
+            let asked = slots.iter().filter(|own| own.task.panel() == Some(panel)).count();
+            self.history.jobs.verdicts(number, panel).count() + asked >= settings.floor
+        };
+        if !audit.gating().all(can_reach_floor) {
+            return self.fall_short(Escalation::RoundFellShort);
+        }
+        let Some(allowances) = self.fund(&slots, true, shared) else { return };
         if is_retry {
             self.history.rounds[last].attempts.begin_next();
         }
@@ -194,14 +199,14 @@ impl Review {
         }
     }
 
-    fn queue(&mut self, slots: Vec<Task>, allowances: Vec<Allowance>, now: Timestamp) {
+    fn queue(&mut self, slots: Vec<Proposal>, allowances: Vec<Allowance>, now: Timestamp) {
         let Some(Round { number, audit, attempts, .. }) = self.history.rounds.last() else { return };
         let jobs = &mut self.history.jobs.0;
         for job in jobs.iter_mut().filter(|job| job.attempt < attempts.current && job.verdict().is_some()) {
             job.is_kept |= audit.panels.iter().any(|panel| job.is_on(*number, panel));
         }
-        let job = |(task, allowance)| {
-            Job::waiting(*number, attempts.current, task, self.history.terms.pool.clone(), allowance, now)
+        let job = |(Proposal { task, pool, .. }, allowance)| {
+            Job::waiting(*number, attempts.current, task, pool, allowance, now)
         };
         jobs.extend(slots.into_iter().zip(allowances).map(job));
     }

@@ -41,7 +41,8 @@ impl Attempts {
         if jobs.clone().any(Job::is_live) {
             return Step::Running;
         }
-        let failures = jobs.filter(|job| job.attempt == self.current).filter_map(Job::failure);
+        // A refusal is not tried again where it came from, so it uses no attempt.
+        let failures = jobs.filter(|job| job.attempt == self.current && !job.is_refused()).filter_map(Job::failure);
         match failures.map(|(at, _)| at).max() {
             None => Step::Continue,
             Some(_) if self.current >= self.allowed => Step::Exhausted,
@@ -52,6 +53,11 @@ impl Attempts {
     /// The current attempt counts as left.
     pub fn left(&self) -> u32 {
         (self.allowed + 1).saturating_sub(self.current)
+    }
+
+    /// No human has renewed the attempts since the job was made.
+    pub fn is_since_renewal(&self, job: &Job) -> bool {
+        job.attempt + BEFORE_ESCALATION > self.allowed
     }
 
     pub fn begin_next(&mut self) {

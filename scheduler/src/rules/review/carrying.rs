@@ -44,9 +44,12 @@ impl Review {
     /// of other contents that an accepted finding has faulted.
     pub fn round_carried_by(&self, plan: &Plan, settings: &Settings) -> Option<&Round> {
         let round = self.round_to_carry().filter(|round| plan.carries == Some(round.number))?;
-        let wanted = settings.with_fallbacks(&plan.terms.pool).map(|(_, pool)| pool.class).min();
+        let wanted = |job: &Job| {
+            let listed = plan.terms.pool.of_slot(job.slot()?, round.audit.evaluators);
+            settings.with_fallbacks(listed).map(|(_, pool)| pool.class).min()
+        };
         let class = |job: &Job| job.run().and_then(|run| Class::of(&run.model).or(run.declared_class));
-        let is_strong_enough = self.vouching(round).all(|(_, job)| class(job) >= wanted);
+        let is_strong_enough = self.vouching(round).all(|(_, job)| class(job) >= wanted(job));
         let is_faulted = round.contents.tree != self.position.tree
             && self.history.findings.iter().any(|finding| finding.faults(&self.position).is_some());
         (is_strong_enough && !is_faulted && round.has_floor(&self.history.jobs, settings.floor)).then_some(round)

@@ -117,7 +117,11 @@ impl Review {
             attempt: job.attempt,
             pool: name.clone(),
             model: model.clone(),
-            window: self.sizing().under(pool).window().map_or(pool.window, |learned| learned.min(pool.window)),
+            window: self
+                .sizing()
+                .under(&self.history.terms.pool, &shared.settings)
+                .window()
+                .map_or(pool.window, |learned| learned.min(pool.window)),
             allowance: job.allowance.usd.min(pool.max_job),
             left_if_resumed: resumes.map(|_| pool.max_job - jobs.spent_before(&claim.job, resumes)),
             price,
@@ -145,9 +149,8 @@ impl Review {
 
     fn start(&mut self, claim: &Claim, grant: &Grant, shared: &mut Shared) {
         shared.pools.workers.heard.insert(claim.job.clone(), shared.now);
-        let jobs = &mut self.history.jobs;
-        let follows =
-            jobs.named(&claim.job).and_then(|job| jobs.start_of(job, &shared.settings)) == Some(Start::Follows);
+        let start = self.history.jobs.named(&claim.job).and_then(|job| self.start_of(job, &shared.settings));
+        let (jobs, follows) = (&mut self.history.jobs, start == Some(Start::Follows));
         let resumes = jobs.to_resume(&claim.job, &grant.model);
         let Some(job) = jobs.named_mut(&claim.job).filter(|job| !job.is_running()) else { return };
         shared.pools.workers.note_try(

@@ -1,9 +1,13 @@
 //! The recurrence check: one job that says which of a round's findings are the same defect, and which repeat settled ones.
 
+use std::slice;
+
 use brake1_common::{answer::Comparison, usage::Money};
 use jiff::Timestamp;
 
-use super::{Escalation, EscalationCause, Job, RecurrenceCheck, Review, Shared, Task, attempts::Step};
+use super::{
+    Escalation, EscalationCause, Job, RecurrenceCheck, Review, Shared, Task, attempts::Step, placing::Proposal,
+};
 use crate::config::Settings;
 
 impl Review {
@@ -33,19 +37,28 @@ impl Review {
             Some(Step::Exhausted) => return self.escalations.raise(Escalation::CheckFellShort),
             _ => return,
         };
-        let allowances = self.fund(&[Money(0)], true, shared);
+        let Some(proposal) = self.recurrence_check.as_ref().and_then(|check| self.propose_check(check, shared)) else {
+            return self.escalations.raise(Escalation::CheckFellShort);
+        };
+        let allowances = self.fund(slice::from_ref(&proposal), true, shared);
         let Some((&[allowance], check)) = allowances.as_deref().zip(self.recurrence_check.as_mut()) else { return };
         if is_retry {
             check.attempts.begin_next();
         }
-        let (round, attempt, pool) = (check.round, check.attempts.current, self.history.terms.pool.clone());
-        self.history.jobs.0.push(Job::waiting(round, attempt, check.task(), pool, allowance, shared.now));
+        let Proposal { task, pool, .. } = proposal;
+        self.history.jobs.0.push(Job::waiting(check.round, check.attempts.current, task, pool, allowance, shared.now));
+    }
+
+    fn propose_check(&self, check: &RecurrenceCheck, shared: &Shared) -> Option<Proposal> {
+        let task = check.task();
+        Some(Proposal { pool: self.pool_for(check.round, &task, &shared.settings)?, task, estimate: Money(0) })
     }
 
     /// With nothing settled the check only groups, which is worth one try and no wait.
     fn can_do_without(&self, check: &RecurrenceCheck, shared: &Shared) -> bool {
         let task = check.task();
-        let is_paused = || shared.pools.stoppage(&self.history.terms.pool, &shared.settings, shared.now).is_some();
+        let is_paused =
+            || shared.pools.stoppage(self.history.terms.pool.first(), &shared.settings, shared.now).is_some();
         let is_futile = || match self.history.jobs.iter().rfind(|job| job.task == task) {
             Some(job) if job.is_running() => false,
             Some(job) if job.is_live() => job.refusals > 0 || is_paused(),
@@ -53,7 +66,9 @@ impl Review {
             _ => {
                 self.escalations.current().is_some()
                     || is_paused()
-                    || self.allowances(&[Money(0)], true, shared).is_err()
+                    || self
+                        .propose_check(check, shared)
+                        .is_none_or(|own| self.allowances(&[own], true, shared).is_err())
             }
         };
         check.settled.is_empty() && (check.findings.len() < 2 || is_futile())

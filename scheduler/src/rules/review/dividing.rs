@@ -43,9 +43,7 @@ impl Review {
         round.overflow.times += 1;
         let has_floor = round.audit.panels.iter().filter(|panel| jobs.verdicts(round.number, panel).count() >= floor);
         let kept = has_floor.map(|panel| panel.instrument.clone()).collect();
-        if let Some(pool) = shared.settings.pools.get(&self.history.terms.pool) {
-            self.planning.sizing = self.planning.sizing.under(pool);
-        }
+        self.planning.sizing = self.planning.sizing.under(&self.history.terms.pool, &shared.settings);
         self.planning.sizing.divisions.push(Division { window, kept });
         if round.overflow.times >= TIMES_BEFORE_ESCALATION {
             self.fall_short(Escalation::TooLong(window));

@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use std::collections::BTreeSet;
+
 use brake1_common::{
     answer::{Comparison, Found, Raised, Severity},
     ids::FindingId,
@@ -9,6 +11,7 @@ use brake1_common::{
 };
 
 use super::{
+    Jobs,
     attempts::Attempts,
     merging::{self, Merged},
     round::{RecurrenceCheck, Round},
@@ -55,6 +58,13 @@ pub struct Ruled {
 }
 
 impl KeptFinding {
+    /// The models whose evaluators raised it. A finding of format 1 names no jobs, and counts for the models of its round.
+    pub fn models<'a>(&self, jobs: &'a Jobs) -> BTreeSet<&'a str> {
+        let numbers = Vec::from_iter(self.group().flat_map(|merged| &merged.jobs));
+        let model = |number: &&u32| Some(jobs.get(**number as usize - 1)?.run()?.model.as_str());
+        if numbers.is_empty() { jobs.models_of(self.round) } else { numbers.iter().filter_map(model).collect() }
+    }
+
     fn new(id: FindingId, round: u32, merged: Merged, is_in_fix: Option<bool>) -> Self {
         let (same, joined_to, is_checked, is_shown, repeats, ruled, is_waived, passed_as_minor) = Default::default();
         Self {

@@ -2,11 +2,8 @@
 
 use brake1_common::usage::Money;
 
-use super::{Escalation, Job, Review, Shared, Task};
-use crate::rules::{
-    money::{Allowance, Need, Shortage, estimate},
-    reads::Plan,
-};
+use super::{Escalation, Job, Review, Shared, placing::Proposal};
+use crate::rules::money::{Allowance, Need, Shortage};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Funding {
@@ -29,34 +26,27 @@ pub(super) enum Unfunded {
 }
 
 impl Review {
-    /// What each of these evaluators' jobs is expected to cost.
-    pub(super) fn estimates(slots: &[Task], plan: &Plan, shared: &Shared) -> Vec<Money> {
-        let of_slot = |index: usize| {
-            let panel = slots[index].panel()?;
-            let leads = index == 0 || slots[index - 1].panel() != Some(panel);
-            let pool = shared.settings.pools.get(&plan.terms.pool)?;
-            Some(estimate(plan.instrument(&panel.instrument)?, leads, pool, plan.earlier.is_empty()))
-        };
-        (0..slots.len()).map(|index| of_slot(index).unwrap_or_default()).collect()
-    }
-
-    /// The allowances of new jobs with these estimates, all of which are paid for or none.
+    /// The allowances of these new jobs, all of which are paid for or none.
     ///
     /// Each job gets its pool's `max_job_usd`. Where less is left, each gets its estimate and a share of the rest.
     pub(super) fn allowances(
         &self,
-        estimates: &[Money],
+        proposals: &[Proposal],
         finishes_work: bool,
         shared: &Shared,
     ) -> Result<Vec<Allowance>, Unfunded> {
         let (Shared { settings, budgets, now, .. }, jobs) = (shared, &self.history.jobs);
-        let (count, committed) = (estimates.len() as u64, jobs.committed());
-        let full = Allowance::on(&self.history.terms.pool, settings);
-        if full.is_free || count == 0 {
-            return Ok(vec![full; estimates.len()]);
+        let asked = Vec::from_iter(proposals.iter().map(|Proposal { pool, estimate, .. }| {
+            let full = Allowance::on(pool, settings);
+            (full, full.usd.min(*estimate).max(Money(1)))
+        }));
+        let priced = || asked.iter().filter(|(full, _)| !full.is_free);
+        let (count, committed) = (priced().count() as u64, jobs.committed());
+        if count == 0 {
+            return Ok(asked.iter().map(|(full, _)| *full).collect());
         }
-        let estimates = estimates.iter().map(|estimate| full.usd.min(*estimate).max(Money(1)));
-        let (estimate, all_full) = (estimates.clone().sum::<Money>(), full.usd.times(count));
+        let (estimate, all_full): (Money, Money) =
+            (priced().map(|(_, own)| *own).sum(), priced().map(|(full, _)| full.usd).sum());
         let left = self.funding.ceiling_from + settings.max_review - committed;
         if left < all_full && jobs.reports_due_by(settings.lease, *now).is_some() {
             return Err(Unfunded::Waits(FundingWait::Reports));
@@ -71,8 +61,12 @@ impl Review {
         match budgets.shortage(repo, need, self.reservation.set_aside, finishes_work) {
             None => {
                 let amount = budgets.amount_for(repo, need);
-                let share = if amount < all_full { Money((amount - estimate).0 / count) } else { full.usd };
-                Ok(estimates.map(|own| Allowance { usd: full.usd.min(own + share), ..full }).collect())
+                let share = Money((amount - estimate).0 / count);
+                let allowance = |&(full, own): &(Allowance, Money)| match amount < all_full && !full.is_free {
+                    true => Allowance { usd: full.usd.min(own + share), ..full },
+                    false => full,
+                };
+                Ok(asked.iter().map(allowance).collect())
             }
             Some((Shortage::TooSmall, balance)) => {
                 Err(Unfunded::Escalates(Escalation::RoundTooDear { need: need.least, budget: balance.name() }))
@@ -88,12 +82,17 @@ impl Review {
     }
 
     /// As `allowances`, and the review is left saying why if it gets none.
-    pub(super) fn fund(&mut self, estimates: &[Money], finishes_work: bool, shared: &Shared) -> Option<Vec<Allowance>> {
+    pub(super) fn fund(
+        &mut self,
+        proposals: &[Proposal],
+        finishes_work: bool,
+        shared: &Shared,
+    ) -> Option<Vec<Allowance>> {
         if self.escalations.is_for_money() {
             return None;
         }
         self.funding.wait = None;
-        match self.allowances(estimates, finishes_work, shared) {
+        match self.allowances(proposals, finishes_work, shared) {
             Ok(allowances) => return Some(allowances),
             Err(Unfunded::Waits(wait)) => self.funding.wait = Some(wait),
             Err(Unfunded::Escalates(escalation)) => self.escalations.raise(escalation),

@@ -101,6 +101,10 @@ pub enum Booked {
 }
 
 impl Task {
+    pub fn slot(&self) -> Option<u32> {
+        if let Self::Evaluate { slot, .. } = self { Some(*slot) } else { None }
+    }
+
     pub fn panel(&self) -> Option<&Panel> {
         if let Self::Evaluate { panel, .. } = self { Some(panel) } else { None }
     }
@@ -154,7 +158,7 @@ impl Job {
     }
 
     pub fn slot(&self) -> Option<u32> {
-        if let Task::Evaluate { slot, .. } = self.task { Some(slot) } else { None }
+        self.task.slot()
     }
 
     pub fn panel(&self) -> Option<&Panel> {
@@ -172,6 +176,15 @@ impl Job {
 
     pub fn verdict(&self) -> Option<&[AxisAnswer]> {
         if let JobState::Ended { end: End::Verdict(axes), .. } = &self.state { Some(axes) } else { None }
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.failure().is_some_and(|(_, stop)| stop.cause == Cause::Refusal)
+    }
+
+    /// The job sends the same prompt as one with this task would.
+    pub(super) fn asks_the_same(&self, round: u32, task: &Task) -> bool {
+        task.panel().map_or(self.task == *task, |panel| self.is_on(round, panel))
     }
 
     pub(super) fn has_raised(&self) -> bool {

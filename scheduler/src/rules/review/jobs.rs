@@ -1,6 +1,6 @@
 //! All jobs of a review, numbered from 1 in the order in which they were made.
 
-use std::{ops::Deref, time::Duration};
+use std::{collections::BTreeSet, ops::Deref, time::Duration};
 
 use brake1_common::{
     answer::{AxisAnswer, Stop},
@@ -56,6 +56,12 @@ impl Jobs {
         self.iter().filter(move |job| job.is_on(round, panel)).filter_map(Job::verdict)
     }
 
+    /// The models that have given a verdict in the round.
+    pub fn models_of(&self, round: u32) -> BTreeSet<&str> {
+        let answered = self.evaluators(round).filter(|job| job.verdict().is_some());
+        answered.filter_map(|job| Some(job.run()?.model.as_str())).collect()
+    }
+
     /// The latest stop that used up an attempt, of evaluators or of recurrence checks.
     pub fn last_failure(&self, of_evaluators: bool) -> Option<&Stop> {
         let failures = self.iter().filter(|job| job.is_evaluator() == of_evaluators).filter_map(Job::failure);
@@ -109,16 +115,18 @@ impl Jobs {
         }
     }
 
-    /// How a waiting job may start, if it shares a cache.
-    pub(super) fn start_of(&self, job: &Job, settings: &Settings) -> Option<Start> {
+    /// How a waiting job may start among those that `is_peer` lets share its cache.
+    pub(super) fn start_of(&self, job: &Job, is_peer: impl Fn(&Job) -> bool, settings: &Settings) -> Option<Start> {
         let panel = job.panel().filter(|_| job.shares_a_cache(settings))?;
         let peers = self.iter().filter(|other| other.attempt == job.attempt && other.is_on(job.round, panel));
-        Some(start_among(peers.filter(|other| !other.is_cancelled()).map(|other| match &other.state {
-            JobState::Waiting { since } => Peer::Waiting { since: *since, is_asker: std::ptr::eq(other, job) },
-            JobState::Running(run) if run.leads => Peer::Leading,
-            JobState::Running(_) => Peer::Responding,
-            JobState::Ended { .. } => Peer::Ended,
-        })))
+        Some(start_among(peers.filter(|other| !other.is_cancelled() && is_peer(other)).map(
+            |other| match &other.state {
+                JobState::Waiting { since } => Peer::Waiting { since: *since, is_asker: std::ptr::eq(other, job) },
+                JobState::Running(run) if run.leads => Peer::Leading,
+                JobState::Running(_) => Peer::Responding,
+                JobState::Ended { .. } => Peer::Ended,
+            },
+        )))
     }
 
     /// Ends the head starts that are overdue, and tells when the next would be.

@@ -129,6 +129,7 @@ pub fn shown(first: &Merged, same: &[Merged], id: FindingId, round: u32) -> Find
         also: places[1..].iter().map(place).collect(),
         reasons: raised.iter().map(|raised| raised.reason.clone()).collect(),
         raised_by: raised_by(group),
+        models: Vec::new(),
         verified,
         removed,
         repeats: None,

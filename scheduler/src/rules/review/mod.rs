@@ -18,6 +18,7 @@ mod long_loop;
 pub mod merging;
 mod moves;
 mod passing;
+mod placing;
 mod readiness;
 mod reading;
 mod reloading;

@@ -8,7 +8,7 @@ use brake1_common::{
 };
 use jiff::Timestamp;
 
-use super::{Count, End, Job, JobState, Merged, Notice, Review, Shared, Task, verdict};
+use super::{Count, End, Job, JobState, Merged, Notice, Review, Shared, Task, placing::Proposal, verdict};
 use crate::rules::pools::{Access, Refused};
 
 /// After being turned away this often while others got through, a job is taken to be at fault itself.
@@ -106,13 +106,17 @@ impl Review {
         if let Some(job) = stopped.as_ref().filter(|_| cause == Cause::TooLong) {
             self.note_too_long(job, &stop, shared);
         }
+        if cause == Cause::Refusal {
+            self.place_waiting_jobs(shared);
+        }
         self.reads.outdate();
         self.update(shared);
         // An evaluator that has used no attempt is replaced at once if there is money, and otherwise once its attempt has ended.
         if let Some(job) = stopped.filter(|job| cause.lets_resume() && job.failure().is_none() && job.is_evaluator())
-            && let Ok(&[allowance]) = self.allowances(&[job.allowance.usd], true, shared).as_deref()
+            && let Some(pool) = self.pool_for(job.round, &job.task, &shared.settings)
+            && let again = [Proposal { task: job.task.clone(), pool: pool.clone(), estimate: job.allowance.usd }]
+            && let Ok(&[allowance]) = self.allowances(&again, true, shared).as_deref()
         {
-            let pool = self.history.terms.pool.clone();
             self.history.jobs.0.push(Job::waiting(job.round, job.attempt, job.task, pool, allowance, shared.now));
             self.update(shared);
         }
@@ -133,7 +137,8 @@ impl Review {
 
     fn queue_again(&mut self, id: &JobId, shared: &mut Shared) {
         let Some(job) = self.history.jobs.named_mut(id) else { return };
-        (job.state, job.pool) = (JobState::Waiting { since: shared.now }, self.history.terms.pool.clone());
+        job.state = JobState::Waiting { since: shared.now };
+        self.place_waiting_jobs(shared);
         self.reads.outdate();
         self.update(shared);
     }

@@ -195,8 +195,10 @@ impl Review {
             None => return State::Evaluating(Activity { doing: Doing::Planning, retry_at: None, lacks_worker: false }),
         };
         let retry_at = step.and_then(Step::retry_at);
-        if let Some((pool, outage)) = shared.pools.stoppage(&self.history.terms.pool, settings, now)
-            && (retry_at.is_some() || jobs.iter().any(Job::is_live))
+        let of_live_jobs = jobs.iter().filter(|job| job.is_live()).map(|job| &job.pool);
+        let awaited = of_live_jobs.chain(self.history.terms.pool.iter().filter(|_| retry_at.is_some()));
+        let stoppages: Option<Vec<_>> = awaited.map(|pool| shared.pools.stoppage(pool, settings, now)).collect();
+        if let Some(&(pool, outage)) = stoppages.iter().flatten().next()
             && !self.has_admitted_job(shared)
         {
             let resume_at = outage.resume_at().and_then(|at| retry_at.max(Some(at)));

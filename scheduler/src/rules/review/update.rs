@@ -119,10 +119,10 @@ impl Review {
                 shared.count(Count::Charge(Box::new(charge)));
             }
         }
-        let (jobs, pool) = (&self.history.jobs, &self.history.terms.pool);
+        let jobs = &self.history.jobs;
         let cannot_start = || {
-            shared.pools.stoppage(pool, &shared.settings, shared.now).is_some()
-                || self.unfetchable(shared, shared.now).is_some()
+            let is_paused = |job: &Job| shared.pools.stoppage(&job.pool, &shared.settings, shared.now).is_some();
+            jobs.iter().filter(|job| job.is_waiting()).all(is_paused) || self.unfetchable(shared, shared.now).is_some()
         };
         let is_released = jobs.iter().any(Job::is_waiting) && (self.reservation.is_released || cannot_start());
         let reserving = jobs.iter().filter(|job| !(is_released && job.is_waiting()));
@@ -141,8 +141,8 @@ impl Review {
         Shared { pools, settings, .. }: &'a Shared,
         now: Timestamp,
     ) -> Option<&'a Bench> {
-        let bench = pools.workers.none_can_fetch(&self.subject.repo, &self.history.terms.pool, settings, now)?;
-        self.history.jobs.iter().any(|job| job.is_waiting() && job.is_evaluator()).then_some(bench)
+        let mut waiting = self.history.jobs.iter().filter(|job| job.is_waiting() && job.is_evaluator());
+        waiting.find_map(|job| pools.workers.none_can_fetch(&self.subject.repo, &job.pool, settings, now))
     }
 
     fn queue_for_money(&mut self, shared: &mut Shared) {
@@ -171,11 +171,7 @@ impl Review {
 
     /// A job that could not be granted now is not listed, since it would only take up a worker's place.
     fn stage(&self, id: &JobId, job: &Job, shared @ Shared { settings, now, .. }: &Shared) -> Option<Stage> {
-        let (jobs, start) = (&self.history.jobs, self.history.jobs.start_of(job, settings));
-        let attempts = match &self.recurrence_check {
-            Some(check) if !job.is_evaluator() => &check.attempts,
-            _ => &self.history.rounds[job.round as usize - 1].attempts,
-        };
+        let (jobs, start) = (&self.history.jobs, self.start_of(job, settings));
         match &job.state {
             JobState::Running(run) => Some(Stage::Running { since: run.started_at }),
             _ if start == Some(Start::NotYet) || (job.is_evaluator() && self.reads.is_blocked()) => None,
@@ -187,7 +183,7 @@ impl Review {
                 id: id.clone(),
                 repo: self.reservation.repo.clone(),
                 follows: start == Some(Start::Follows),
-                attempts_left: attempts.left(),
+                attempts_left: self.attempts_of(job.round, &job.task).left(),
                 refusals: job.refusals,
             })),
             JobState::Ended { .. } => None,

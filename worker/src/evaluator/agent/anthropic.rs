@@ -4,10 +4,14 @@ use brake1_common::{pool::LongCache, tools, usage::BYTES_PER_TOKEN, wire::Task};
 use serde_json::{Value, json};
 
 use super::{
+    features::{Effort, Feature, Lacking},
     meter::ANSWER_TOKENS,
-    provider::{Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, text_at, tool_input},
+    provider::{
+        Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, stable_and_rest, text_at,
+        tool_input,
+    },
 };
-use crate::evaluator::{answer, counts};
+use crate::evaluator::{answer, counts, stops};
 
 /// Thinking counts towards this limit. Only the tokens that are written are billed, or count towards a rate limit.
 const MAX_TOKENS: u64 = 64_000;
@@ -16,7 +20,7 @@ const MAX_TOKENS: u64 = 64_000;
 const STREAMED_INPUT: &str = "partial_json";
 
 pub struct Anthropic {
-    pub effort: Option<String>,
+    pub effort: Effort,
     pub long_cache: LongCache,
 }
 
@@ -25,31 +29,40 @@ impl Provider for Anthropic {
         "messages"
     }
 
-    fn request(&self, conversation @ Conversation { grant, exchanges, .. }: &Conversation<'_>) -> Value {
+    fn request(
+        &self,
+        conversation @ Conversation { grant, exchanges, .. }: &Conversation<'_>,
+        lacking: &Lacking,
+    ) -> Value {
         // Some servers refuse a request whose prompt and `max_tokens` together pass their window.
         let free = grant.window.0.saturating_sub(conversation.bytes() as u64 / BYTES_PER_TOKEN);
         let max_tokens = free.clamp(ANSWER_TOKENS, MAX_TOKENS);
-        let format = json!({ "type": "json_schema", "schema": answer::schema(&grant.task) });
-        let mut request = json!({
-            "model": grant.model, "max_tokens": max_tokens, "stream": true, "output_config": { "format": format },
-        });
-        if let Some(effort) = &self.effort {
+        let mut request = json!({ "model": grant.model, "max_tokens": max_tokens, "stream": true });
+        if lacking.allows(Feature::Schema) {
+            request["output_config"]["format"] =
+                json!({ "type": "json_schema", "schema": answer::schema(&grant.task) });
+        }
+        if let Some(effort) = self.effort.unless(lacking) {
             request["output_config"]["effort"] = json!(effort);
         }
         let opening = match &grant.task {
             Task::Recurrence { prompt, .. } => vec![text(prompt)],
             Task::Evaluate { instrument, .. } => {
-                let lifetime = if self.long_cache.applies(grant.round == 1) { "1h" } else { "5m" };
+                let mut mark = json!({ "type": "ephemeral" });
+                if self.long_cache.applies(grant.round == 1) && lacking.allows(Feature::LongCache) {
+                    mark["ttl"] = json!("1h");
+                }
+                let mark = lacking.allows(Feature::CacheMarks).then_some(&mark);
                 let tool = |tool: tools::Definition| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.schema });
                 request["tools"] = tools::definitions().map(tool).into_iter().collect();
-                request["system"] = cached_up_to(instrument.stable.context, &instrument.context, lifetime).into();
-                cached_up_to(instrument.stable.prompt, &instrument.prompt, lifetime)
+                request["system"] = cached_up_to(instrument.stable.context, &instrument.context, mark).into();
+                cached_up_to(instrument.stable.prompt, &instrument.prompt, mark)
             }
         };
         let mut messages = vec![json!({ "role": "user", "content": opening })];
-        messages.extend(exchanges.iter().flat_map(exchange));
+        messages.extend(exchanges.iter().flat_map(|own| exchange(own, lacking)));
         // A recurrence check is one request that no other repeats, so a cache write would only add to its price.
-        if let Task::Evaluate { .. } = grant.task {
+        if matches!(grant.task, Task::Evaluate { .. }) && lacking.allows(Feature::CacheMarks) {
             // The provider looks only twenty blocks back from a mark, so the last request's mark stays as well.
             for message in messages.iter_mut().rev().step_by(2).take(2) {
                 if let Some(block) = message["content"].as_array_mut().and_then(|blocks| blocks.last_mut()) {
@@ -84,7 +97,8 @@ impl Provider for Anthropic {
                 }
             }
             ("message_delta", Some(_)) => {
-                response.end = event["delta"]["stop_reason"].as_str().map(end).or(response.end.take());
+                let declined = stops::declined_in(&event["delta"]).map(End::Stopped);
+                response.end = declined.or(event["delta"]["stop_reason"].as_str().map(end)).or(response.end.take());
             }
             ("message_stop", Some(_)) => response.is_whole = true,
             _ => {}
@@ -116,15 +130,17 @@ fn text(text: &str) -> Value {
 }
 
 /// A text is sent as two blocks, so that its stable start is found in the cache whatever becomes of the rest.
-fn cached_up_to(stable_bytes: usize, whole: &str, lifetime: &str) -> Vec<Value> {
-    let (stable, rest) = whole.split_at_checked(stable_bytes).unwrap_or(("", whole));
-    let mut cached = text(stable);
-    cached["cache_control"] = json!({ "type": "ephemeral", "ttl": lifetime });
-    let blocks = [(stable, cached), (rest, text(rest))];
-    blocks.into_iter().filter(|(text, _)| !text.trim().is_empty()).map(|(_, block)| block).collect()
+fn cached_up_to(stable_bytes: usize, whole: &str, mark: Option<&Value>) -> Vec<Value> {
+    let block = |(part, is_stable)| match mark.filter(|_| is_stable) {
+        Some(mark) => json!({ "type": "text", "text": part, "cache_control": mark }),
+        None => text(part),
+    };
+    stable_and_rest(whole, stable_bytes).map(block).collect()
 }
 
-fn exchange(Exchange { message, results, note }: &Exchange) -> [Value; 2] {
+fn exchange(Exchange { message, results, note }: &Exchange, lacking: &Lacking) -> [Value; 2] {
+    let is_sent = |block: &&Value| lacking.allows(Feature::Thoughts) || !text_at(&block["type"]).ends_with("thinking");
+    let message = Vec::from_iter(message.as_array().into_iter().flatten().filter(is_sent));
     let results = results.iter().map(|(id, result)| {
         json!({ "type": "tool_result", "tool_use_id": id, "content": result.text, "is_error": result.is_error })
     });
@@ -139,7 +155,6 @@ fn end(stop_reason: &str) -> End {
         "schema_enforcement_failed" => End::Void,
         "max_tokens" => End::cut_off(),
         "model_context_window_exceeded" => End::out_of_window(),
-        "refusal" => End::refused(),
         other => End::other(other),
     }
 }

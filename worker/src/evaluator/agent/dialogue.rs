@@ -1,6 +1,8 @@
 //! What brake1 replies to each message of the model, until the model has answered. The replies follow from the messages
 //! and the baseline alone, so a stopped job is resumed by going through its recorded messages again.
 
+use std::collections::BTreeSet;
+
 use brake1_common::{
     answer::{Answer, Cause, Stop},
     git::Git,
@@ -12,12 +14,12 @@ use brake1_common::{
 use serde_json::{Value, json};
 
 use super::{
-    flaw::{Flaw, read_answer},
+    flaw::{Flaw, distinct_findings, loses_a_draft, read_answer},
     meter::Meter,
+    prose,
     provider::{Content, Conversation, End, Exchange, Provider},
     requester::Requester,
 };
-use crate::evaluator::answer;
 
 /// A model that goes round in circles needs a limit besides its allowance, since a pool may be priced at zero.
 const MAX_TURNS: usize = 200;
@@ -36,6 +38,8 @@ pub struct Dialogue<'a> {
     turns: Vec<Turn>,
     resumed_turns: usize,
     is_concluding: bool,
+    /// The findings that the model has written beside a call.
+    drafted: BTreeSet<String>,
     /// Once the model has been asked to mend its answer, this is how many findings that had.
     findings_before_mending: Option<usize>,
 }
@@ -44,8 +48,18 @@ impl<'a> Dialogue<'a> {
     pub fn new(provider: &'a dyn Provider, grant: &'a Grant, git: Option<&'a Git>) -> Self {
         let conversation = Conversation { grant, exchanges: Vec::new(), only_the_shape_is_left: false };
         let tools = git.map(|git| Tools::new(git, &grant.baseline));
-        let (turns, resumed_turns, is_concluding, findings_before_mending) = Default::default();
-        Self { provider, git, tools, conversation, turns, resumed_turns, is_concluding, findings_before_mending }
+        let (turns, resumed_turns, is_concluding, drafted, findings_before_mending) = Default::default();
+        Self {
+            provider,
+            git,
+            tools,
+            conversation,
+            turns,
+            resumed_turns,
+            is_concluding,
+            drafted,
+            findings_before_mending,
+        }
     }
 
     pub async fn hold(&mut self, requester: &mut Requester<'_>) -> Result<Answer, Stop> {
@@ -124,12 +138,13 @@ impl<'a> Dialogue<'a> {
         let number = self.turns.len();
         let turn = &mut self.turns[number - 1];
         let is_empty = turn.calls.is_empty() && turn.text.trim().is_empty();
-        let mut results = Vec::new();
+        let (said, mut results) = (prose::said(&turn.text).to_owned(), Vec::new());
 
         if !turn.calls.is_empty() || (turn.is_paused && !is_empty) {
             if self.is_concluding {
                 return Err(unfinished("it went on when it was told to conclude"));
             }
+            self.drafted.extend(prose::findings(&said));
             results = run(self.tools.as_mut(), task, turn).await?;
             let new_bytes = results.iter().map(|result| result.text.len()).sum();
             self.is_concluding =
@@ -137,7 +152,9 @@ impl<'a> Dialogue<'a> {
             let note = if self.is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
             turn.note = note.map(str::to_owned);
         } else {
-            let flaw = match read_answer(task, &turn.text) {
+            let was_asked = self.findings_before_mending.is_some();
+            let flaw = match read_answer(task, &said) {
+                Ok(answer) if loses_a_draft(&answer, &said, &self.drafted, was_asked) => Flaw::LostDraft,
                 Ok(answer) if Some(answer.findings()) < self.findings_before_mending => {
                     return Err(Stop::new(Cause::InvalidAnswer, "its mended answer has lost a finding"));
                 }
@@ -145,15 +162,15 @@ impl<'a> Dialogue<'a> {
                 Err(flaw) => flaw,
             };
             // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
-            let resembles_an_answer = turn.text.contains("\"axes\"") || turn.text.contains("\"recurrences\"");
+            let resembles_an_answer = said.contains("\"axes\"") || said.contains("\"recurrences\"");
             match flaw {
                 // Asking again would press the model to call clean what it has not read.
                 Flaw::LeftOut(axes) if self.is_concluding => {
                     return Err(unfinished(&format!("it did not finish {axes}")));
                 }
                 _ if self.is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
-                _ if self.findings_before_mending.is_some() => return Err(flaw.into_stop()),
-                _ => self.findings_before_mending = Some(answer::findings_spelled_in(&turn.text)),
+                _ if was_asked => return Err(flaw.into_stop()),
+                _ => self.findings_before_mending = Some(distinct_findings(&said)),
             }
             // An empty message cannot be sent back, so the same request is made again.
             if is_empty {

@@ -1,6 +1,6 @@
 //! One streamed request to a provider, and the ways in which it fails.
 
-use std::{io, pin::pin, time::Duration};
+use std::{collections::BTreeMap, io, pin::pin, time::Duration};
 
 use anyhow::Context as _;
 use brake1_common::{
@@ -15,11 +15,11 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 
 use super::limits::Limits;
-use crate::evaluator::stops::Refusal;
+use crate::evaluator::stops::Rejection;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A local server can be silent for minutes over a long prompt, and so can a model that thinks.
@@ -39,11 +39,18 @@ pub struct Failure {
     pub is_transient: bool,
     /// The provider was never reached, which may be a fault of this machine.
     pub is_cut_off: bool,
+    /// The words in which the provider has found fault with the request itself.
+    pub complaint: Option<String>,
 }
 
 impl From<Stop> for Failure {
     fn from(stop: Stop) -> Self {
-        Self { is_transient: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded), is_cut_off: false, stop }
+        Self {
+            is_transient: matches!(stop.cause, Cause::RateLimit | Cause::Overloaded),
+            is_cut_off: false,
+            complaint: None,
+            stop,
+        }
     }
 }
 
@@ -56,17 +63,23 @@ impl Failure {
 pub struct Events(reqwest::Response);
 
 impl Endpoint {
-    pub fn new(base_url: &str, path: &str, headers: &[(&'static str, &str)]) -> anyhow::Result<Self> {
+    /// The operator's `headers` replace the protocol's own.
+    pub fn new(
+        base_url: &str,
+        path: &str,
+        own: &[(&str, &str)],
+        headers: &BTreeMap<String, String>,
+    ) -> anyhow::Result<Self> {
         // No message repeats the URL, since a gateway's may contain a password.
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url = url.context("the pool's `base_url` must start with https:// or http://")?;
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
 
         let mut sent = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in headers {
+        for (name, value) in own.iter().copied().chain(headers.iter().map(|(name, value)| (&**name, &**value))) {
             let mut value = HeaderValue::from_str(value).context("the API key must be one line of plain text")?;
             value.set_sensitive(true);
-            sent.insert(HeaderName::from_static(name), value);
+            sent.insert(HeaderName::try_from(name)?, value);
         }
         let mut http = Client::builder()
             .user_agent(concat!("brake1/", env!("CARGO_PKG_VERSION")))
@@ -83,11 +96,10 @@ impl Endpoint {
     }
 
     /// The path `beside` is relative to the endpoint's own.
-    pub async fn get(&self, beside: &str) -> Result<Value, Stop> {
+    pub async fn get(&self, beside: &str) -> Result<Value, Failure> {
         let url = self.url.join(beside).map_err(|error| Stop::new(Cause::Misconfigured, error))?;
-        let response =
-            send(self.http.get(url).timeout(CONNECT_DEADLINE * 3), 0).await.map_err(|failure| failure.stop)?;
-        response.json().await.map_err(|error| Stop::new(Cause::Misconfigured, error.without_url()))
+        let response = send(self.http.get(url).timeout(CONNECT_DEADLINE * 3), 0).await?;
+        response.json().await.map_err(|error| Stop::new(Cause::Misconfigured, error.without_url()).into())
     }
 
     pub async fn post(&self, body: String) -> Result<Events, Failure> {
@@ -125,11 +137,15 @@ impl Events {
             }
             // An unreadable event fails the stream, since it could be the middle of the answer.
             let event: Value = serde_json::from_str(&data).map_err(Failure::broken_stream)?;
-            if !event["error"].is_null() {
-                return Err(failed_in_stream(&event));
+            // The Responses API has an error in a response that has failed, or as the event itself.
+            match event["type"].as_str() {
+                _ if !event["error"].is_null() => return Err(failed_in_stream(&event)),
+                Some("response.failed") => return Err(failed_in_stream(&event["response"])),
+                Some("error") => return Err(failed_in_stream(&json!({ "error": event }))),
+                _ => {}
             }
             on_event(&event);
-            if event["type"] == "message_stop" {
+            if ["message_stop", "response.completed", "response.incomplete"].iter().any(|last| event["type"] == *last) {
                 break;
             }
         }
@@ -157,14 +173,15 @@ async fn refused(mut response: reqwest::Response, tokens: u64) -> Failure {
     // A CDN or a proxy answers with a page instead of JSON, and then the status tells enough.
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     // Gemini wraps its error in an array.
-    let body = body.get(0).unwrap_or(&body);
+    let body = &upstream(body.get(0).unwrap_or(&body));
     let (status, limits) = (response.status(), Limits { headers: response.headers(), now: Timestamp::now() });
-    let refusal = refusal(Some(status.as_u16().into()), body);
+    let rejection = rejection(Some(status.as_u16().into()), body);
+    let (complaint, has_remedy) = (complaint(&rejection), rejection.remedy().is_some());
     let is_subscription_spent = status == 429 && limits.is_subscription_spent();
     let whole_limit = limits
         .unused_input_limit()
-        .filter(|limit| status == 429 && tokens > *limit && refusal.message.contains("input tokens"));
-    let Stop { cause, message: said, window, .. } = refusal.into();
+        .filter(|limit| status == 429 && tokens > *limit && rejection.message.contains("input tokens"));
+    let Stop { cause, message: said, window, .. } = rejection.into();
     let cause = match whole_limit {
         _ if is_subscription_spent => Cause::SpendLimit,
         Some(_) => Cause::TooLong,
@@ -172,15 +189,12 @@ async fn refused(mut response: reqwest::Response, tokens: u64) -> Failure {
     };
     // llama.cpp names its window in a field of its own.
     let window = whole_limit.or(body["error"]["n_ctx"].as_u64()).map(Window).or(window);
-    let is_about_effort = status == 400 && body["error"]["param"] == "reasoning_effort";
-    let cause = if is_about_effort { Cause::Misconfigured } else { cause };
     let advice = match cause {
-        _ if is_about_effort => "; change the pool's `effort`, which some models need as \"none\" to call tools",
         Cause::Auth => "; check the pool's API key",
         Cause::Misconfigured if status.is_redirection() => {
             "; brake1 follows no redirect, so correct the pool's `base_url`"
         }
-        Cause::Misconfigured => "; check the pool's `model` and `base_url`",
+        Cause::Misconfigured if !has_remedy => "; check the pool's `model` and `base_url`",
         _ => "",
     };
     let said = Some(said.as_str()).filter(|said| !said.is_empty()).or(status.canonical_reason());
@@ -188,26 +202,47 @@ async fn refused(mut response: reqwest::Response, tokens: u64) -> Failure {
     let failure = Failure::from(Stop { retry_after: limits.retry_after(), window, ..Stop::new(cause, message) });
     let is_transient =
         limits.should_retry().unwrap_or(failure.is_transient) && !matches!(cause, Cause::SpendLimit | Cause::TooLong);
-    Failure { is_transient, ..failure }
+    Failure { is_transient, complaint, ..failure }
 }
 
 /// The request was accepted, so an error of a kind that is not known is taken for the provider's own trouble.
 fn failed_in_stream(event: &Value) -> Failure {
-    let refusal = refusal(event["error"]["code"].as_u64(), event);
-    match refusal.cause() {
-        Cause::Other if refusal.status.is_none() && refusal.kind != "invalid_request_error" => {
-            Failure::broken_stream(refusal.message)
+    let event = &upstream(event);
+    let rejection = rejection(event["error"]["code"].as_u64(), event);
+    match rejection.cause() {
+        Cause::Other if rejection.status.is_none() && !rejection.is_of_the_request() => {
+            Failure::broken_stream(rejection.message)
         }
-        _ => Stop::from(refusal).into(),
+        _ => Failure { complaint: complaint(&rejection), ..Stop::from(rejection).into() },
     }
 }
 
-fn refusal(status: Option<u64>, body: &Value) -> Refusal<'_> {
+fn complaint(rejection: &Rejection) -> Option<String> {
+    let is_open = matches!(rejection.cause(), Cause::Other | Cause::Misconfigured);
+    (is_open && rejection.is_of_the_request()).then(|| rejection.words())
+}
+
+/// OpenRouter says only that its provider has failed, and has that one's own error in `metadata.raw`.
+fn upstream(body: &Value) -> Value {
+    let inner = match &body["error"]["metadata"]["raw"] {
+        Value::String(raw) => serde_json::from_str(raw).unwrap_or_else(|_| json!({ "message": raw })),
+        raw => raw.clone(),
+    };
+    let Rejection { kind, code, param, message, .. } = rejection(None, inner.get(0).unwrap_or(&inner));
+    if message.is_empty() {
+        return body.clone();
+    }
+    let details = json!({ "error_code": code });
+    json!({ "error": { "type": kind, "code": body["error"]["code"], "details": details, "param": param, "message": message } })
+}
+
+fn rejection(status: Option<u64>, body: &Value) -> Rejection<'_> {
     let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| body.pointer(pointer)?.as_str());
-    Refusal {
+    Rejection {
         status,
         kind: first(&["/error/type"]).unwrap_or_default(),
         code: first(&["/error/details/error_code", "/error/code"]).unwrap_or_default(),
+        param: first(&["/error/param"]).unwrap_or_default(),
         message: first(&["/error/message", "/error", "/message", "/detail"]).unwrap_or_default(),
     }
 }

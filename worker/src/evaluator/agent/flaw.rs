@@ -1,17 +1,27 @@
 //! Why a model's final message is no answer, and how it is asked to mend that.
 
+use std::collections::BTreeSet;
+
 use brake1_common::{
     answer::{Answer, Cause, Stop},
     text,
     wire::Task,
 };
 
+use super::prose::{self, Written};
 use crate::evaluator::answer;
+
+/// A model says with this word that it has ruled out a finding which it had drafted.
+const WITHDRAWN: &str = "WITHDRAWN";
 
 pub enum Flaw {
     Shape(String),
     /// An axis is left out if it has neither a finding nor a basis.
     LeftOut(String),
+    /// The prose around a clean answer may take it back, or tell of a defect.
+    AmidProse,
+    /// The answer lacks a finding that the model had drafted beside a call.
+    LostDraft,
 }
 
 impl Flaw {
@@ -26,6 +36,15 @@ impl Flaw {
                 "Your answer has neither a finding nor a basis for: {axes}. Carry that out now if you can, and give the \
                  whole answer again, with every finding. What you cannot carry out, leave out."
             ),
+            Self::AmidProse => "Your answer has other text around it. Give it again as the one JSON object that was asked \
+                 for, with nothing around it. If that text tells of a defect, make it a finding. If it tells of work that \
+                 you have not done, leave that axis out."
+                .into(),
+            Self::LostDraft => format!(
+                "Beside an earlier tool call you wrote findings that your answer lacks. Give the whole answer again, with \
+                 each of them that still holds. For each that you have ruled out since, write {WITHDRAWN} and your reason \
+                 in the basis of its axis."
+            ),
         }
     }
 
@@ -33,20 +52,47 @@ impl Flaw {
         match self {
             Self::Shape(why) => Stop::new(Cause::InvalidAnswer, why),
             Self::LeftOut(axes) => Stop::new(Cause::InvalidAnswer, format!("it left out {axes}")),
+            Self::AmidProse => Stop::new(Cause::InvalidAnswer, "its clean answer stands amid other text"),
+            Self::LostDraft => Stop::new(Cause::InvalidAnswer, "its answer has lost a finding that it had drafted"),
         }
     }
 }
 
-pub fn read_answer(task: &Task, text: &str) -> Result<Answer, Flaw> {
-    let written = serde_json::from_str(answer::unfenced(text));
-    let written = written.map_err(|error| Flaw::Shape(format!("not one JSON object: {error}")))?;
-    match (answer::read_whole(task, &written, text), task) {
-        (Answer::Stopped(stop), _) => Err(Flaw::Shape(stop.message)),
+/// How many findings a message spells, where one that it repeats counts once.
+pub fn distinct_findings(said: &str) -> usize {
+    let found = prose::findings(said);
+    answer::findings_spelled_in(said).max(found.len()) - (found.len() - BTreeSet::from_iter(&found).len())
+}
+
+/// Whether the answer fails to account for the `drafted` findings. Once it has been asked to, it may word them anew.
+pub fn loses_a_draft(answer: &Answer, said: &str, drafted: &BTreeSet<String>, was_asked: bool) -> bool {
+    let Answer::Axes(axes) = answer else { return false };
+    let withdrawn: usize = axes.iter().map(|axis| axis.basis.matches(WITHDRAWN).count()).sum();
+    let kept = BTreeSet::from_iter(prose::findings(said));
+    if was_asked {
+        answer.findings() + withdrawn < drafted.len()
+    } else {
+        drafted.difference(&kept).count() > withdrawn
+    }
+}
+
+/// `said` is a message without its thoughts.
+pub fn read_answer(task: &Task, said: &str) -> Result<Answer, Flaw> {
+    let key = if let Task::Evaluate { .. } = task { "axes" } else { "recurrences" };
+    let Written { object, is_amid_prose } = prose::object_with(key, said).map_err(Flaw::Shape)?;
+    let answer = answer::read_whole(task, &object, said);
+    let is_clean = match (&answer, task) {
+        (Answer::Stopped(stop), _) => return Err(Flaw::Shape(stop.message.clone())),
         (Answer::Axes(answers), Task::Evaluate { instrument, .. }) => {
             let left_out = instrument.axes.iter().filter(|axis| !answers.iter().any(|answer| answer.answers(axis)));
             let left_out = text::join(left_out.map(|axis| format!("`{axis}`")), ", ");
-            if left_out.is_empty() { Ok(Answer::Axes(answers)) } else { Err(Flaw::LeftOut(left_out)) }
+            if !left_out.is_empty() {
+                return Err(Flaw::LeftOut(left_out));
+            }
+            answer.findings() == 0
         }
-        (answer, _) => Ok(answer),
-    }
+        (Answer::Recurrences(found), _) => found.recurrences.is_empty(),
+        (Answer::Axes(_), _) => false,
+    };
+    if is_clean && is_amid_prose { Err(Flaw::AmidProse) } else { Ok(answer) }
 }

@@ -14,9 +14,11 @@ use serde_json::{Value, json};
 
 use super::{
     anthropic::Anthropic,
+    chat_completions::ChatCompletions,
+    features::Effort,
     flaw::read_answer,
-    openai::OpenAi,
     provider::{Provider, Response},
+    responses::Responses,
 };
 use crate::{evaluator::claude_events::Events, process::Exit};
 
@@ -59,6 +61,18 @@ fn chat_stream() -> Value {
     ])
 }
 
+fn responses_stream() -> Value {
+    let call = json!({ "type": "function_call", "call_id": "c", "name": "read", "arguments": "{" });
+    let message = json!({ "type": "message", "content": [{ "type": "output_text", "text": "t" }] });
+    json!([
+        { "type": "response.output_item.added", "item": message },
+        { "type": "response.output_text.delta", "delta": "t" },
+        { "type": "response.output_item.done", "item": message },
+        { "type": "response.output_item.done", "item": call },
+        { "type": "response.completed", "response": { "model": "m", "output": [call], "usage": { "input_tokens": 5 } } },
+    ])
+}
+
 fn claude_code_output() -> Value {
     let wrapped = |event| json!({ "type": "stream_event", "event": event });
     let streamed = messages_stream().as_array().unwrap().iter().cloned().map(wrapped).collect();
@@ -97,9 +111,14 @@ proptest::proptest! {
 
     #[test]
     fn fuzzed_stream_is_whole_only_if_it_says_so(messages in mutations_of(messages_stream()), chat in mutations_of(chat_stream())) {
-        let anthropic = Anthropic { effort: None, long_cache: LongCache::default() };
+        let anthropic = Anthropic { effort: Effort::default(), long_cache: LongCache::default() };
         assert!(!is_whole(&anthropic, &messages) || messages.to_string().contains("message_stop"));
-        assert!(!is_whole(&OpenAi { effort: None }, &chat) || chat.to_string().contains("finish_reason"));
+        assert!(!is_whole(&ChatCompletions { effort: Effort::default() }, &chat) || chat.to_string().contains("finish_reason"));
+    }
+
+    #[test]
+    fn fuzzed_response_is_whole_only_if_it_says_so(events in mutations_of(responses_stream())) {
+        assert!(!is_whole(&Responses { effort: Effort::default() }, &events) || events.to_string().contains("response.completed"));
     }
 
     #[test]

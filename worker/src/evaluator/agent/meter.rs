@@ -78,7 +78,7 @@ impl<'a> Meter<'a> {
             self.has_begun = true;
             self.controls.note_begun();
         }
-        if let Some(usage) = response.usage {
+        if let Some(usage) = response.usage.map(|usage| self.priced(usage)) {
             self.streaming = usage;
             self.controls.note_usage(Some(self.ended + usage));
         }
@@ -96,7 +96,7 @@ impl<'a> Meter<'a> {
             None if response.message.is_null() => return,
             None => Usage { input: tokens(request_bytes), output: written(), ..Usage::default() },
         };
-        self.last = response.usage.unwrap_or_default() + guess;
+        self.last = self.priced(response.usage.unwrap_or_default() + guess);
         self.guess(guess);
         self.excuse_a_cold_cache();
     }
@@ -122,13 +122,19 @@ impl<'a> Meter<'a> {
         self.end_request(response);
     }
 
+    /// The usage of one request, with what its length adds to its price.
+    fn priced(&self, usage: Usage) -> Usage {
+        models::with_surcharge(usage, usage.prompt_tokens(), &self.grant.model, self.grant.price)
+    }
+
     fn guess(&mut self, more: Usage) {
-        self.guessed = self.guessed + more;
+        self.guessed = self.guessed + self.priced(more);
         self.controls.note_uncounted(self.grant.price.of(&self.guessed));
     }
 
     /// The turn of the response that has just ended.
     pub fn turn(&self, Response { message, model, usage, .. }: Response) -> Turn {
+        let usage = usage.map(|usage| self.priced(usage));
         let cost = self.grant.price.of(&usage.unwrap_or_default());
         Turn { message, model, usage, cost, free_bytes: self.free_bytes(), ..Turn::default() }
     }
@@ -151,7 +157,7 @@ impl<'a> Meter<'a> {
         let Usage { input, cache_read, cache_write, output, .. } = self.last;
         let again = Usage { input, cache_read: cache_read.saturating_add(cache_write), output, ..Usage::default() };
         let new = Usage { cache_write: tokens(new_bytes), output: ANSWER_TOKENS, ..Usage::default() };
-        self.cost_with(again + again + new) >= self.allowance()
+        self.cost_with(self.priced(again) + self.priced(again + new)) >= self.allowance()
     }
 
     /// How many more bytes the model's window takes, with room kept for its answer.
@@ -162,7 +168,7 @@ impl<'a> Meter<'a> {
 
     /// Some servers drop what does not fit their window, and only their count tells. A known model's provider does not.
     pub fn check_uncut(&self, response: &Response, prompt_bytes: usize) -> Result<(), Stop> {
-        let counted = response.usage.map_or(0, |usage| usage.tokens() - usage.output);
+        let counted = response.usage.map_or(0, |usage| usage.prompt_tokens());
         let is_in_doubt = prompt_bytes > SHORTEST_PROMPT_TO_DOUBT && models::window(&self.grant.model).is_none();
         let fills_a_window = counted.wrapping_neg() % WINDOW_STEP < JUST_UNDER;
         let bytes_per_token = if fills_a_window { USUAL_BYTES_PER_TOKEN } else { MOST_BYTES_PER_TOKEN };

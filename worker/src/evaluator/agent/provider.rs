@@ -8,12 +8,14 @@ use brake1_common::{
 };
 use serde_json::Value;
 
+use super::features::Lacking;
+
 pub trait Provider: Send + Sync {
     /// The messages of one protocol cannot be sent in another.
     fn protocol(&self) -> &'static str;
 
     /// A request names nothing of its slot, so that all slots of a round start with the same bytes.
-    fn request(&self, conversation: &Conversation<'_>) -> Value;
+    fn request(&self, conversation: &Conversation<'_>, lacking: &Lacking) -> Value;
 
     /// A response is built up from its stream, one event at a time.
     fn read(&self, event: &Value, response: &mut Response);
@@ -88,10 +90,6 @@ impl End {
         Self::Stopped(Stop::new(Cause::TooLong, "its response ran into the end of the model's window"))
     }
 
-    pub fn refused() -> Self {
-        Self::Stopped(Stop::new(Cause::InvalidAnswer, "the model refused to answer"))
-    }
-
     pub fn other(reason: &str) -> Self {
         Self::Stopped(Stop::new(Cause::InvalidAnswer, format!("its response ended with `{reason}`")))
     }
@@ -104,6 +102,12 @@ pub fn append(text: &mut Value, piece: &Value) {
         (text, Value::String(_)) => *text = piece.clone(),
         _ => {}
     }
+}
+
+/// A text's stable start and its rest, each with whether it is the start. Blank ones are left out.
+pub fn stable_and_rest(whole: &str, stable_bytes: usize) -> impl Iterator<Item = (&str, bool)> {
+    let (stable, rest) = whole.split_at_checked(stable_bytes).unwrap_or(("", whole));
+    [(stable, true), (rest, false)].into_iter().filter(|(text, _)| !text.trim().is_empty())
 }
 
 pub fn text_at(value: &Value) -> String {

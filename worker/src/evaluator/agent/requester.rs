@@ -1,10 +1,12 @@
 //! Sends one job's requests: paces them, waits out transient failures, and keeps to the job's allowance.
 
-use std::time::Duration;
+use std::{sync::PoisonError, time::Duration};
 
 use brake1_common::{
     answer::{Answer, Cause, Stop},
+    instrument::Instrument,
     transcript::Turn,
+    wire::{Grant, Task},
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
@@ -12,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     Agent,
     endpoint::Failure,
+    features::Lacking,
     meter::Meter,
     provider::{Conversation, End, Response},
 };
@@ -28,28 +31,41 @@ pub struct Requester<'a> {
     controls: &'a Controls,
     pub meter: Meter<'a>,
     not_before: Instant,
+    lacking: Lacking,
     /// The response is kept here as it arrives, so that one which is cancelled halfway can still be counted.
     response: Response,
 }
 
 impl<'a> Requester<'a> {
     pub fn new(agent: &'a Agent, controls: &'a Controls, meter: Meter<'a>) -> Self {
-        Self { agent, controls, meter, not_before: Instant::now(), response: Response::default() }
+        let lacking = agent.lacking.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Self { agent, controls, meter, not_before: Instant::now(), lacking, response: Response::default() }
     }
 
     /// A request is repeated until its response is whole, so the caller never sees half a message.
     pub async fn ask(&mut self, conversation: &Conversation<'_>) -> Result<(Turn, End), Stop> {
-        let body = self.agent.provider.request(conversation).to_string();
+        let mut body = self.agent.provider.request(conversation, &self.lacking).to_string();
         let (mut retries, mut wait_left) = (0, LONGEST_WAIT_IN_ALL);
         loop {
             if self.meter.is_spent() {
                 return Err(stops::allowance_spent());
             }
             sleep_until(self.not_before).await;
-            let Failure { stop, is_transient, is_cut_off } = match self.ask_once(&body, conversation.bytes()).await {
-                Ok(said) => return Ok(said),
-                Err(failure) => failure,
-            };
+            let Failure { stop, is_transient, is_cut_off, complaint } =
+                match self.ask_once(&body, conversation.bytes()).await {
+                    Ok(said) => {
+                        self.agent.lacking.lock().unwrap_or_else(PoisonError::into_inner).learn(&self.lacking);
+                        return Ok(said);
+                    }
+                    Err(failure) => failure,
+                };
+            if let Some(plainer) = complaint.and_then(|words| self.without_a_feature(conversation, &body, &words)) {
+                body = plainer;
+                continue;
+            }
+            if stop.cause == Cause::Other && !self.meter.has_begun() && conversation.exchanges.is_empty() {
+                return Err(self.blame(conversation.grant, stop).await);
+            }
             let backoff = || (FIRST_WAIT * (1 << retries)).mul_f64(1.0 + fastrand::f64() / 2.0);
             let wait = stop.retry_after.unwrap_or_else(backoff);
             // A job with no work to keep soon goes back to the scheduler, which waits for the whole pool at once.
@@ -72,6 +88,36 @@ impl<'a> Requester<'a> {
             }
             self.not_before = self.not_before.max(Instant::now() + wait);
             (retries, wait_left) = (retries + 1, wait_left - wait);
+        }
+    }
+
+    /// The request without a feature that the complaint names, if it has one. The rest of the job does without it too.
+    fn without_a_feature(&mut self, conversation: &Conversation<'_>, body: &str, complaint: &str) -> Option<String> {
+        let request = |lacking| (self.agent.provider.request(conversation, &lacking).to_string(), lacking);
+        let (plainer, lacking) = self.lacking.after(complaint).map(request).find(|(plainer, _)| plainer != body)?;
+        self.lacking = lacking;
+        Some(plainer)
+    }
+
+    /// A first request was turned down for no known reason. If one with nothing of the change in it is too, so would
+    /// every job's be, and the fault is the pool's.
+    async fn blame(&mut self, grant: &Grant, stop: Stop) -> Stop {
+        let (context, prompt) =
+            ("This is a test of the connection.".into(), "Answer with an empty list of axes.".into());
+        let task =
+            Task::Evaluate { slot: 1, instrument: Instrument { context, prompt, ..Instrument::default() }.into() };
+        let grant = &Grant { task, ..grant.clone() };
+        let bare = Conversation { grant, exchanges: Vec::new(), only_the_shape_is_left: false };
+        let body = self.agent.provider.request(&bare, &self.lacking).to_string();
+        match self.ask_once(&body, bare.bytes()).await {
+            Err(failure) if failure.stop.cause == Cause::Other => Stop::new(
+                Cause::Misconfigured,
+                format!(
+                    "{}; any request gets that, so check the pool's `kind`, `model`, `base_url` and `headers`",
+                    failure.stop.message
+                ),
+            ),
+            _ => stop,
         }
     }
 

@@ -6,23 +6,31 @@ use brake1_common::{
 };
 use serde_json::{Value, json};
 
-use super::provider::{
-    Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, text_at, tool_input,
+use super::{
+    features::{Effort, Feature, Lacking},
+    provider::{Content, Conversation, End, Exchange, Provider, Response, ToolCall, append, text_at, tool_input},
 };
-use crate::evaluator::{answer, counts};
+use crate::evaluator::{answer, counts, stops};
 
-pub struct OpenAi {
-    pub effort: Option<String>,
+pub struct ChatCompletions {
+    pub effort: Effort,
 }
 
-impl Provider for OpenAi {
+impl Provider for ChatCompletions {
     fn protocol(&self) -> &'static str {
         "chat completions"
     }
 
-    fn request(&self, Conversation { grant, exchanges, only_the_shape_is_left }: &Conversation<'_>) -> Value {
-        let mut request = json!({ "model": grant.model, "stream": true, "stream_options": { "include_usage": true } });
-        if let Some(effort) = &self.effort {
+    fn request(
+        &self,
+        Conversation { grant, exchanges, only_the_shape_is_left }: &Conversation<'_>,
+        lacking: &Lacking,
+    ) -> Value {
+        let mut request = json!({ "model": grant.model, "stream": true });
+        if lacking.allows(Feature::UsageInStream) {
+            request["stream_options"] = json!({ "include_usage": true });
+        }
+        if let Some(effort) = self.effort.unless(lacking) {
             request["reasoning_effort"] = json!(effort);
         }
         let mut messages = match &grant.task {
@@ -38,22 +46,20 @@ impl Provider for OpenAi {
             }
         };
         // The schema is sent only at the end, since many servers let a model that has a schema call no tool.
-        if *only_the_shape_is_left {
+        if *only_the_shape_is_left && lacking.allows(Feature::Schema) {
             let schema = json!({ "name": "answer", "strict": true, "schema": answer::schema(&grant.task) });
             request["response_format"] = json!({ "type": "json_schema", "json_schema": schema });
             if request.get("tools").is_some() {
                 request["tool_choice"] = json!("none");
             }
         }
-        messages.extend(exchanges.iter().flat_map(exchange));
+        messages.extend(exchanges.iter().flat_map(|own| exchange(own, lacking)));
         request["messages"] = messages.into();
         request
     }
 
     fn read(&self, chunk: &Value, response: &mut Response) {
-        if chunk["usage"]["prompt_tokens"].is_u64() {
-            response.usage = Some(counts::of_chat_completions(&chunk["usage"]));
-        }
+        response.usage = counts::of_openai(&chunk["usage"], counts::CHAT_COMPLETIONS).or(response.usage);
         let Some(choice) = chunk["choices"].get(0) else { return };
         if response.message.is_null() {
             response.message = said("assistant", "");
@@ -66,16 +72,21 @@ impl Provider for OpenAi {
                 append(&mut message[field], &delta[field]);
             }
         }
+        for piece in delta["reasoning_details"].as_array().into_iter().flatten().filter(|piece| piece.is_object()) {
+            add_to_details(&mut message["reasoning_details"], piece);
+        }
         for piece in delta["tool_calls"].as_array().into_iter().flatten() {
             add_to_calls(&mut message["tool_calls"], piece);
         }
         if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             response.is_whole = true;
             response.end = Some(match reason {
-                _ if message.get("refusal").is_some() => End::refused(),
+                _ if message.get("refusal").is_some() => {
+                    End::Stopped(stops::declined(&Value::Null, &message["refusal"]))
+                }
                 "stop" | "tool_calls" => End::Finished,
                 "length" => End::cut_off(),
-                "content_filter" => End::refused(),
+                "content_filter" => End::Stopped(stops::declined(&json!(reason), &Value::Null)),
                 other => End::other(other),
             });
         }
@@ -103,7 +114,11 @@ fn said(role: &str, text: &str) -> Value {
 }
 
 /// Some servers refuse a user's message straight after a tool's, so a note goes at the end of the last result.
-fn exchange(Exchange { message, results, note }: &Exchange) -> Vec<Value> {
+fn exchange(Exchange { message, results, note }: &Exchange, lacking: &Lacking) -> Vec<Value> {
+    let mut message = message.clone();
+    if let Some(fields) = message.as_object_mut().filter(|_| !lacking.allows(Feature::Thoughts)) {
+        fields.retain(|name, _| !name.starts_with("reasoning"));
+    }
     let result =
         |(id, result): &(String, ToolResult)| json!({ "role": "tool", "tool_call_id": id, "content": result.text });
     let mut replies: Vec<_> = results.iter().map(result).collect();
@@ -112,7 +127,23 @@ fn exchange(Exchange { message, results, note }: &Exchange) -> Vec<Value> {
         (Some(note), None) => replies.push(said("user", note)),
         (None, _) => {}
     }
-    [vec![message.clone()], replies].concat()
+    [vec![message], replies].concat()
+}
+
+/// OpenRouter streams a thought in pieces and its signature last, and wants the thought back whole.
+fn add_to_details(details: &mut Value, piece: &Value) {
+    let Some(all) = details.as_array_mut() else { return *details = json!([piece]) };
+    let continues = |last: &&mut Value| {
+        let is_open = last["type"] != "reasoning.encrypted" && text_at(&last["signature"]).is_empty();
+        is_open && (&last["type"], &last["index"]) == (&piece["type"], &piece["index"])
+    };
+    let Some(last) = all.last_mut().filter(continues) else { return all.push(piece.clone()) };
+    for (name, value) in piece.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        match name.as_str() {
+            "text" | "summary" => append(&mut last[name], value),
+            _ => last[name] = value.clone(),
+        }
+    }
 }
 
 /// A piece belongs to the last call with its index. Some servers give no index, or always the same, but a new id.
@@ -146,13 +177,23 @@ mod tests {
     use super::*;
 
     fn calls(pieces: &[Value]) -> Vec<(String, Value)> {
-        let (provider, mut response) = (OpenAi { effort: None }, Response::default());
+        let (provider, mut response) = (ChatCompletions { effort: Effort::default() }, Response::default());
         for piece in pieces {
             provider.read(&json!({ "choices": [{ "delta": { "tool_calls": [piece] } }] }), &mut response);
         }
         let calls = provider.content(&mut response.message).calls;
         assert!(calls.iter().all(|call| !call.id.is_empty()));
         calls.into_iter().map(|call| (call.name, call.input)).collect()
+    }
+
+    #[test]
+    fn pieces_of_a_thought_are_joined_and_encrypted_ones_kept_apart() {
+        let thought =
+            |text, signature| json!({ "type": "reasoning.text", "index": 0, "text": text, "signature": signature });
+        let (encrypted, mut details) = (json!({ "type": "reasoning.encrypted", "index": 0, "data": "d" }), Value::Null);
+        let pieces = [thought("a", ""), thought("b", ""), thought("", "s"), encrypted.clone(), encrypted.clone()];
+        pieces.iter().for_each(|piece| add_to_details(&mut details, piece));
+        assert_eq!(details, json!([thought("ab", "s"), encrypted, encrypted]));
     }
 
     #[test]
