@@ -5,8 +5,12 @@ mod page;
 mod replay;
 mod search;
 
-use std::collections::{BTreeMap, HashMap, hash_map};
+use std::{
+    collections::{BTreeMap, HashMap, hash_map},
+    sync::{Arc, LazyLock},
+};
 
+use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -132,10 +136,13 @@ struct Room {
     used_bytes: usize,
 }
 
+/// The jobs of a round start together, and share one listing of their commit's files.
+static RECENT_TREES: LazyLock<Cache<Sha, Arc<[Entry]>>> = LazyLock::new(|| Cache::new(8));
+
 pub struct Tools<'a> {
     git: &'a Git,
     baseline: &'a Baseline,
-    trees: HashMap<&'a Sha, Vec<Entry>>,
+    trees: HashMap<&'a Sha, Arc<[Entry]>>,
     /// What every part of the change has attached.
     patches: Option<Vec<Attachment>>,
 }
@@ -208,7 +215,10 @@ impl<'a> Tools<'a> {
     async fn tree(&mut self, commit: &'a Sha) -> anyhow::Result<&[Entry]> {
         Ok(match self.trees.entry(commit) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(vacant) => vacant.insert(self.git.files(commit).await?),
+            hash_map::Entry::Vacant(vacant) => {
+                let listed = async { anyhow::Ok(self.git.files(commit).await?.into()) };
+                vacant.insert(RECENT_TREES.get_or_insert_async(commit, listed).await?)
+            }
         })
     }
 }
