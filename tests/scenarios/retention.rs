@@ -108,8 +108,9 @@ async fn damaged_mirror_is_fetched_anew() {
     let (repo, mirrors) = (Repo::init(dir.path().join("repo")), Mirrors::new(dir.path().join("mirrors")));
     let first = repo.push("a", "1");
     let mirror = mirrors.holding(&repo.url(), None, &[&first.parse().unwrap()]).await.unwrap();
-    let object = mirror.dir().join("objects").join(&first[..2]).join(&first[2..]);
-    fs::remove_file(&object).and_then(|()| fs::write(&object, "")).unwrap();
+    let mut files = fs::read_dir(mirror.dir().join("objects/pack")).unwrap().map(|entry| entry.unwrap().path());
+    let pack = files.find(|file| file.extension().is_some_and(|own| own == "pack")).unwrap();
+    fs::remove_file(&pack).and_then(|()| fs::write(&pack, "")).unwrap();
     let mirror = mirrors.holding(&repo.url(), None, &[&repo.push("a", "2").parse().unwrap()]).await.unwrap();
     assert_eq!(mirror.text(&["cat-file", "-t", &first]).await.unwrap(), "commit");
 }

@@ -250,6 +250,15 @@ fn finding_that_was_drafted_beside_a_call_is_kept_or_withdrawn(kind: &'static st
     in_turn(&world, [Reply::Beside(other.to_string(), read("a.txt").into()), Reply::Answer(with_a_finding())]);
     assert_stops(&world, "invalid_answer", 3);
     assert_stops(&ending_in(clean()), "invalid_answer", 3);
+    for draft in [
+        Reply::Tool("answer", with_a_finding()),
+        Reply::Beside(with_a_finding().to_string().replace("odd", "\"odd"), read("a.txt").into()),
+        Reply::Raw(format!("{} It drops the closing </think>\n{}", with_a_finding(), clean())),
+    ] {
+        let world = World::new(lone(kind));
+        in_turn(&world, [draft]);
+        assert_eq!(first_stop(&world)["jobs"][0]["stop"]["cause"], "invalid_answer");
+    }
     let mut withdrawn = clean();
     withdrawn["axes"][0]["basis"] = "WITHDRAWN: line 3 is as it was asked for".into();
     ending_in(withdrawn).review(0);

@@ -73,13 +73,16 @@ impl From<WrittenAxis> for AxisAnswer {
             let line = line.and_then(|line| first_number(&line.to_string())).unwrap_or(0).max(1);
             let [title, severity] =
                 [title, severity].map(|text| Some(text?.as_str()?.trim().to_owned()).filter(|text| !text.is_empty()));
-            let is_minor = severity.is_some_and(|word| word.eq_ignore_ascii_case("minor"));
-            let severity = if is_minor { Severity::Minor } else { Severity::Major };
+            let severity = self::severity(severity.as_deref());
             let (path, quote) = (path.unwrap_or_default(), quote.unwrap_or_default());
             Raised { path, line, last_line: line, quote, title, severity, reason, found: Found::Nowhere }
         };
         Self { id, basis: basis.unwrap_or_default(), findings: findings.into_iter().map(raised).collect() }
     }
+}
+
+pub fn severity(word: Option<&str>) -> Severity {
+    if word.is_some_and(|word| word.trim().eq_ignore_ascii_case("minor")) { Severity::Minor } else { Severity::Major }
 }
 
 pub fn read(task: &Task, written: &Value) -> Answer {

@@ -1,8 +1,6 @@
 //! What brake1 replies to each message of the model, until the model has answered. The replies follow from the messages
 //! and the baseline alone, so a stopped job is resumed by going through its recorded messages again.
 
-use std::collections::BTreeSet;
-
 use brake1_common::{
     answer::{Answer, Cause, Stop},
     git::Git,
@@ -14,7 +12,8 @@ use brake1_common::{
 use serde_json::{Value, json};
 
 use super::{
-    flaw::{Flaw, distinct_findings, loses_a_draft, read_answer},
+    drafts::Drafts,
+    flaw::{Flaw, read_answer},
     meter::Meter,
     prose,
     provider::{Content, Conversation, End, Exchange, Provider},
@@ -38,28 +37,16 @@ pub struct Dialogue<'a> {
     turns: Vec<Turn>,
     resumed_turns: usize,
     is_concluding: bool,
-    /// The findings that the model has written beside a call.
-    drafted: BTreeSet<String>,
-    /// Once the model has been asked to mend its answer, this is how many findings that had.
-    findings_before_mending: Option<usize>,
+    drafts: Drafts,
+    was_asked_to_mend: bool,
 }
 
 impl<'a> Dialogue<'a> {
     pub fn new(provider: &'a dyn Provider, grant: &'a Grant, git: Option<&'a Git>) -> Self {
         let conversation = Conversation { grant, exchanges: Vec::new(), only_the_shape_is_left: false };
         let tools = git.map(|git| Tools::new(git, &grant.baseline));
-        let (turns, resumed_turns, is_concluding, drafted, findings_before_mending) = Default::default();
-        Self {
-            provider,
-            git,
-            tools,
-            conversation,
-            turns,
-            resumed_turns,
-            is_concluding,
-            drafted,
-            findings_before_mending,
-        }
+        let (turns, resumed_turns, is_concluding, drafts, was_asked_to_mend) = Default::default();
+        Self { provider, git, tools, conversation, turns, resumed_turns, is_concluding, drafts, was_asked_to_mend }
     }
 
     pub async fn hold(&mut self, requester: &mut Requester<'_>) -> Result<Answer, Stop> {
@@ -138,13 +125,18 @@ impl<'a> Dialogue<'a> {
         let number = self.turns.len();
         let turn = &mut self.turns[number - 1];
         let is_empty = turn.calls.is_empty() && turn.text.trim().is_empty();
-        let (said, mut results) = (prose::said(&turn.text).to_owned(), Vec::new());
+        let (in_doubt, said) = prose::said(&turn.text);
+        self.drafts.note(in_doubt);
+        let (said, mut results) = (said.to_owned(), Vec::new());
 
         if !turn.calls.is_empty() || (turn.is_paused && !is_empty) {
             if self.is_concluding {
                 return Err(unfinished("it went on when it was told to conclude"));
             }
-            self.drafted.extend(prose::findings(&said));
+            self.drafts.note(&said);
+            // Some models hand in their answer to a tool that does not exist.
+            let inputs = turn.calls.iter().map(|call| call.input.to_string());
+            inputs.filter(|input| input.contains("\"findings\":")).for_each(|input| self.drafts.note(&input));
             results = run(self.tools.as_mut(), task, turn).await?;
             let new_bytes = results.iter().map(|result| result.text.len()).sum();
             self.is_concluding =
@@ -152,12 +144,8 @@ impl<'a> Dialogue<'a> {
             let note = if self.is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
             turn.note = note.map(str::to_owned);
         } else {
-            let was_asked = self.findings_before_mending.is_some();
             let flaw = match read_answer(task, &said) {
-                Ok(answer) if loses_a_draft(&answer, &said, &self.drafted, was_asked) => Flaw::LostDraft,
-                Ok(answer) if Some(answer.findings()) < self.findings_before_mending => {
-                    return Err(Stop::new(Cause::InvalidAnswer, "its mended answer has lost a finding"));
-                }
+                Ok(answer) if self.drafts.are_lost_in(&answer, &said, self.was_asked_to_mend) => Flaw::LostDraft,
                 Ok(answer) => return Ok(Some(answer)),
                 Err(flaw) => flaw,
             };
@@ -169,8 +157,13 @@ impl<'a> Dialogue<'a> {
                     return Err(unfinished(&format!("it did not finish {axes}")));
                 }
                 _ if self.is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
-                _ if was_asked => return Err(flaw.into_stop()),
-                _ => self.findings_before_mending = Some(distinct_findings(&said)),
+                _ if self.was_asked_to_mend => return Err(flaw.into_stop()),
+                _ => self.was_asked_to_mend = true,
+            }
+            if let Flaw::LostDraft = flaw {
+                self.drafts.ask_for_them(&said)
+            } else {
+                self.drafts.note(&said)
             }
             // An empty message cannot be sent back, so the same request is made again.
             if is_empty {

@@ -1,18 +1,16 @@
 //! Why a model's final message is no answer, and how it is asked to mend that.
 
-use std::collections::BTreeSet;
-
 use brake1_common::{
     answer::{Answer, Cause, Stop},
     text,
     wire::Task,
 };
 
-use super::prose::{self, Written};
+use super::{
+    drafts::WITHDRAWN,
+    prose::{self, Written},
+};
 use crate::evaluator::answer;
-
-/// A model says with this word that it has ruled out a finding which it had drafted.
-const WITHDRAWN: &str = "WITHDRAWN";
 
 pub enum Flaw {
     Shape(String),
@@ -20,7 +18,7 @@ pub enum Flaw {
     LeftOut(String),
     /// The prose around a clean answer may take it back, or tell of a defect.
     AmidProse,
-    /// The answer lacks a finding that the model had drafted beside a call.
+    /// The answer lacks a finding that the model had written before.
     LostDraft,
 }
 
@@ -41,7 +39,7 @@ impl Flaw {
                  you have not done, leave that axis out."
                 .into(),
             Self::LostDraft => format!(
-                "Beside an earlier tool call you wrote findings that your answer lacks. Give the whole answer again, with \
+                "Earlier you wrote findings that your answer lacks. Give the whole answer again, with \
                  each of them that still holds. For each that you have ruled out since, write {WITHDRAWN} and your reason \
                  in the basis of its axis."
             ),
@@ -53,26 +51,8 @@ impl Flaw {
             Self::Shape(why) => Stop::new(Cause::InvalidAnswer, why),
             Self::LeftOut(axes) => Stop::new(Cause::InvalidAnswer, format!("it left out {axes}")),
             Self::AmidProse => Stop::new(Cause::InvalidAnswer, "its clean answer stands amid other text"),
-            Self::LostDraft => Stop::new(Cause::InvalidAnswer, "its answer has lost a finding that it had drafted"),
+            Self::LostDraft => Stop::new(Cause::InvalidAnswer, "its answer has lost a finding"),
         }
-    }
-}
-
-/// How many findings a message spells, where one that it repeats counts once.
-pub fn distinct_findings(said: &str) -> usize {
-    let found = prose::findings(said);
-    answer::findings_spelled_in(said).max(found.len()) - (found.len() - BTreeSet::from_iter(&found).len())
-}
-
-/// Whether the answer fails to account for the `drafted` findings. Once it has been asked to, it may word them anew.
-pub fn loses_a_draft(answer: &Answer, said: &str, drafted: &BTreeSet<String>, was_asked: bool) -> bool {
-    let Answer::Axes(axes) = answer else { return false };
-    let withdrawn: usize = axes.iter().map(|axis| axis.basis.matches(WITHDRAWN).count()).sum();
-    let kept = BTreeSet::from_iter(prose::findings(said));
-    if was_asked {
-        answer.findings() + withdrawn < drafted.len()
-    } else {
-        drafted.difference(&kept).count() > withdrawn
     }
 }
 

@@ -3,6 +3,7 @@
 mod anthropic;
 mod chat_completions;
 mod dialogue;
+mod drafts;
 mod endpoint;
 mod features;
 mod flaw;

@@ -2,8 +2,11 @@
 
 use std::{iter, sync::LazyLock};
 
+use brake1_common::answer::Severity;
 use regex::Regex;
 use serde_json::Value;
+
+use crate::evaluator::answer;
 
 /// Some chat templates open the block of thoughts themselves, and then only its end is in the text. A JSON string can hold
 /// neither a line break nor a bare quotation mark, so the tag is then no part of an answer.
@@ -16,11 +19,12 @@ static THOUGHTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 });
 
 /// The text without the thoughts that some servers leave at its start. A tag further on may be quoted from the change.
-pub fn said(text: &str) -> &str {
+/// So may an end that nothing has opened, and the text before that is returned first, as in doubt.
+pub fn said(text: &str) -> (&str, &str) {
     let [block, end] = &*THOUGHTS;
     let is_unfenced = |at: &usize| text[..*at].matches("```").count().is_multiple_of(2);
     let lone_end = || Some(end.captures(text)?.get(1)?.end()).filter(is_unfenced);
-    &text[block.find(text).map(|found| found.end()).or_else(lone_end).unwrap_or(0)..]
+    block.find(text).map_or_else(|| text.split_at(lone_end().unwrap_or(0)), |thoughts| ("", &text[thoughts.end()..]))
 }
 
 /// Each outermost JSON object with its text, and each `{` that starts none with the rest of the text.
@@ -36,13 +40,23 @@ fn objects(mut rest: &str) -> impl Iterator<Item = (serde_json::Result<Value>, &
     })
 }
 
-/// Every finding that is written in the text, whatever holds it, each by its quote or else its reason.
-pub fn findings(text: &str) -> Vec<String> {
+/// As much of a finding as tells it from another.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sketch {
+    quote_or_reason: String,
+    pub is_minor: bool,
+}
+
+/// Every finding that is written in the text, whatever holds it.
+pub fn findings(text: &str) -> Vec<Sketch> {
     let (mut found, mut unread) = (Vec::new(), Vec::from_iter(objects(text).filter_map(|(object, _)| object.ok())));
     while let Some(value) = unread.pop() {
         match value {
             _ if let Some(reason) = value["reason"].as_str() => {
-                found.push(value["quote"].as_str().filter(|quote| !quote.is_empty()).unwrap_or(reason).to_owned());
+                let quote_or_reason =
+                    value["quote"].as_str().filter(|quote| !quote.is_empty()).unwrap_or(reason).to_owned();
+                let is_minor = answer::severity(value["severity"].as_str()) == Severity::Minor;
+                found.push(Sketch { quote_or_reason, is_minor });
             }
             Value::Array(items) => unread.extend(items),
             Value::Object(fields) => unread.extend(fields.into_iter().map(|(_, value)| value)),
@@ -83,7 +97,7 @@ mod tests {
     const ANSWER: &str = r#"{"axes": ["a <think> tag, and </think>"]}"#;
 
     fn is_amid_prose(text: &str) -> Option<bool> {
-        let written = object_with("axes", said(&text.replace('@', ANSWER))).ok()?;
+        let written = object_with("axes", said(&text.replace('@', ANSWER)).1).ok()?;
         assert_eq!(written.object.to_string(), ANSWER.replace(": ", ":"));
         Some(written.is_amid_prose)
     }
