@@ -16,7 +16,8 @@ const RUNS: usize = 5;
 
 const INSTANT_EVALUATOR: &str = r#"cat >/dev/null
 clean() { printf '{"id": "%s", "basis": "nothing", "findings": []}' "$1"; }
-printf '{"axes": ['; for axis in defects requirement rules; do clean $axis; printf ,; done; clean impression; printf ']}'"#;
+printf '{"axes": ['; for axis in defects requirement rules; do clean $axis; printf ,; done; clean impression
+printf '], "usage": {"input": 1}}'"#;
 
 /// Files of 40 lines, with a branch that rewrites half of the lines in as many as it takes.
 fn generate(repo: &Repo, files: usize, diff_lines: usize) {
