@@ -36,10 +36,10 @@ fn repeat_escalates_and_only_a_human_rules_on_it(mode: Mode) {
     assert_eq!(status["findings"][1]["repeats"], "F1");
     world.model.assert_billed(&status["usage"]);
     let check = world.model.jobs().pop().unwrap();
-    assert_eq!(
-        (&check.request["findings"][0]["id"], &check.request["settled"][0]),
-        (&json!("F2"), &status["findings"][0])
-    );
+    // The check is not told which models raised a finding.
+    let mut settled = status["findings"][0].clone();
+    assert!(settled.as_object_mut().unwrap().shift_remove("models").is_some());
+    assert_eq!((&check.request["findings"][0]["id"], &check.request["settled"][0]), (&json!("F2"), &settled));
     assert!(["three is a crowd", "we need three", "三つは多すぎる"].iter().all(|text| check.prompt.contains(text)));
     assert!(!check.prompt.contains("+three") && check.request["context"].is_null());
     assert!(
