@@ -30,10 +30,10 @@ impl Broker {
                 let session = broker.connect_with_retries(&mut pools).await;
                 let address = |outbound: Vec<Outbound>| broker.address(outbound);
                 let ended = tokio::select! {
-                                    ended = session.publish_all(&mut ends.outbox, UNCONFIRMED_AT_ONCE, address) => ended,
-                                    ended = session.fill_inbox(&ends.inbox, fence) => ended,
-                Ok(()) = pools.changed() => Err(anyhow!("the pools have changed")),
-                                };
+                    ended = session.publish_all(&mut ends.outbox, UNCONFIRMED_AT_ONCE, address) => ended,
+                    ended = session.fill_inbox(&ends.inbox, fence) => ended,
+                    Ok(()) = pools.changed() => Err(anyhow!("the pools have changed")),
+                };
                 session.close(&ended).await;
                 if ended.is_ok() {
                     return;

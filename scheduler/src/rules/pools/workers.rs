@@ -37,12 +37,19 @@ pub struct Workers {
     workers: BTreeMap<WorkerId, WorkerStatus>,
     /// When each running job was last heard of.
     pub heard: BTreeMap<JobId, Timestamp>,
-    /// The scheduler could hear without a gap from the first of these echoes to the second.
-    listening: Option<(Timestamp, Timestamp)>,
+    listening: Option<Listening>,
     /// These reviews wait for a worker that can fetch their repository.
     pub awaited_by: BTreeSet<ReviewId>,
     /// Some worker may now do what none could before.
     has_news: bool,
+}
+
+/// A run of echoes with no gap in it, neither when they were sent nor when they came back.
+#[derive(Clone, Copy, Debug)]
+struct Listening {
+    since: Timestamp,
+    last_sent_at: Timestamp,
+    last_heard_at: Timestamp,
 }
 
 impl WorkerStatus {
@@ -155,7 +162,8 @@ impl Workers {
     }
 
     pub(super) fn retime(&mut self, retiming: Retiming) {
-        let listening = self.listening.iter_mut().flat_map(|(since, last)| [since, last]);
+        let listening =
+            self.listening.iter_mut().flat_map(|run| [&mut run.since, &mut run.last_sent_at, &mut run.last_heard_at]);
         listening.chain(self.heard.values_mut()).for_each(|time| retiming.past(time));
         for WorkerStatus { heard_at, benched, .. } in self.workers.values_mut() {
             let of_benches = benched.iter_mut().flat_map(|bench| [&mut bench.failed_at, &mut bench.until]);
@@ -169,13 +177,31 @@ impl Workers {
         let since = match self.listening {
             // It was stamped before the clock was set back.
             _ if sent_at > now => return Vec::new(),
-            Some((_, last)) if sent_at <= last => return Vec::new(),
-            Some((since, last)) if sent_at <= last + lease / 2 => since,
-            _ => sent_at,
+            Some(run) if sent_at <= run.last_sent_at => return Vec::new(),
+            Some(run) if sent_at <= run.last_sent_at + lease / 2 && now <= run.last_heard_at + lease / 2 => run.since,
+            // Echoes that waited out an outage come back all at once, and may be ahead of the heartbeats that did too.
+            _ => now,
         };
-        self.listening = Some((since, sent_at));
+        self.listening = Some(Listening { since, last_sent_at: sent_at, last_heard_at: now });
         self.workers.retain(|_, worker| now < worker.heard_at + lease);
         let silent = self.heard.iter().filter(|(_, heard)| since.max(**heard) + lease < sent_at);
         silent.map(|(job, _)| job.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn echoes_that_waited_out_an_outage_give_up_no_job_until_a_lease_after_it() {
+        let (lease, at) = (Duration::from_secs(4), |second| Timestamp::constant(second, 0));
+        let job = JobId { review: ReviewId::try_from("review".to_owned()).unwrap(), number: 1 };
+        let mut workers = Workers { heard: [(job.clone(), at(0))].into(), ..Workers::default() };
+        workers.echo(at(0), lease, at(0));
+        for sent in 1..=15 {
+            assert_eq!(workers.echo(at(sent), lease, at(sent.max(11))), []);
+        }
+        assert_eq!(workers.echo(at(16), lease, at(16)), [job]);
     }
 }
