@@ -143,7 +143,8 @@ fn no_finding_is_lost_in_reading_or_mending_an_answer(kind: &'static str) {
     ] {
         let world = World::new(lone(kind));
         in_turn(&world, [Reply::Raw(text)]);
-        assert_stops(&world, "invalid_answer", 2);
+        assert!(world.review(1)["findings"][0]["reasons"][0].as_str().unwrap().contains("odd"));
+        assert_eq!(world.model.jobs().len(), 3);
     }
 }
 
@@ -238,28 +239,33 @@ fn finding_is_taken_amid_prose_and_a_clean_answer_is_asked_for_again(kind: &'sta
 }
 
 fn finding_that_was_drafted_beside_a_call_is_kept_or_withdrawn(kind: &'static str) {
-    let ending_in = |last: Value| {
-        let world = World::new(lone(kind));
-        let draft = Reply::Beside(with_a_finding().to_string(), read("a.txt").into());
-        in_turn(&world, [draft, Reply::Answer(clean()), Reply::Answer(last)]);
-        world
+    let beside_a_call = |text: String| Reply::Beside(text, read("a.txt").into());
+    let draft = || beside_a_call(with_a_finding().to_string());
+    let changed = |pointer: &str, value: Value| {
+        let mut answer = if pointer.contains("findings") { with_a_finding() } else { clean() };
+        *answer.pointer_mut(pointer).unwrap() = value;
+        Reply::Answer(answer)
     };
-    ending_in(with_a_finding()).review(1);
-    let (world, mut other) = (World::new(lone(kind)), with_a_finding());
-    other["axes"][0]["findings"][0]["quote"] = "one".into();
-    in_turn(&world, [Reply::Beside(other.to_string(), read("a.txt").into()), Reply::Answer(with_a_finding())]);
-    assert_stops(&world, "invalid_answer", 3);
-    assert_stops(&ending_in(clean()), "invalid_answer", 3);
-    for draft in [
-        Reply::Tool("answer", with_a_finding()),
-        Reply::Beside(with_a_finding().to_string().replace("odd", "\"odd"), read("a.txt").into()),
-        Reply::Raw(format!("{} It drops the closing </think>\n{}", with_a_finding(), clean())),
-    ] {
+    let saying = |basis: &str| changed("/axes/0/basis", basis.into());
+    let elsewhere =
+        || changed("/axes/0/findings/0", json!({ "path": "a.txt", "line": 1, "quote": "one", "reason": "no" }));
+    // Once its script has run out, the model answers clean.
+    let cases = [
+        (vec![draft()], 1, 3),
+        (vec![draft(), changed("/axes/0/findings/0/quote", "thr".into())], 1, 2),
+        (vec![draft(), Reply::Answer(clean()), saying("WITHDRAWN 1: line 3 is as it was asked for")], 0, 3),
+        (vec![draft(), Reply::Answer(clean()), saying("It holds, so nothing is WITHDRAWN.")], 1, 3),
+        (vec![draft(), elsewhere(), saying("WITHDRAWN 1: it is fine. WITHDRAWN 2")], 1, 3),
+        (vec![draft(), Reply::Raw(format!("No. {}", clean())), Reply::Answer(clean()), saying("WITHDRAWN 1")], 0, 4),
+        (vec![Reply::Tool("answer", with_a_finding())], 1, 3),
+        (vec![beside_a_call(with_a_finding().to_string().replace("odd", "\"odd"))], 1, 3),
+        (vec![Reply::Raw(format!("{} It drops the closing </think>\n{}", with_a_finding(), clean()))], 1, 2),
+        (vec![beside_a_call(r#"It returns {"status": 403, "reason": "forbidden"}"#.into())], 0, 2),
+    ];
+    for (case, (replies, findings, requests)) in cases.into_iter().enumerate() {
         let world = World::new(lone(kind));
-        in_turn(&world, [draft]);
-        assert_eq!(first_stop(&world)["jobs"][0]["stop"]["cause"], "invalid_answer");
+        in_turn(&world, replies);
+        let found = world.review(findings)["findings"].as_array().unwrap().len();
+        assert_eq!((found, world.model.jobs().len()), (findings as usize, requests), "case {case}");
     }
-    let mut withdrawn = clean();
-    withdrawn["axes"][0]["basis"] = "WITHDRAWN: line 3 is as it was asked for".into();
-    ending_in(withdrawn).review(0);
 }

@@ -66,23 +66,27 @@ struct Recurrence {
     repeats: FindingId,
 }
 
-impl From<WrittenAxis> for AxisAnswer {
-    fn from(WrittenAxis { id, basis, findings }: WrittenAxis) -> Self {
-        let raised = |WrittenFinding { path, line, quote, reason, title, severity }| {
-            // A line comes as 12, "L12", "12-14", [12, 14] or {"start": 12}.
-            let line = line.and_then(|line| first_number(&line.to_string())).unwrap_or(0).max(1);
-            let [title, severity] =
-                [title, severity].map(|text| Some(text?.as_str()?.trim().to_owned()).filter(|text| !text.is_empty()));
-            let severity = self::severity(severity.as_deref());
-            let (path, quote) = (path.unwrap_or_default(), quote.unwrap_or_default());
-            Raised { path, line, last_line: line, quote, title, severity, reason, found: Found::Nowhere }
-        };
-        Self { id, basis: basis.unwrap_or_default(), findings: findings.into_iter().map(raised).collect() }
+impl From<WrittenFinding> for Raised {
+    fn from(WrittenFinding { path, line, quote, reason, title, severity }: WrittenFinding) -> Self {
+        // A line comes as 12, "L12", "12-14", [12, 14] or {"start": 12}.
+        let line = line.and_then(|line| first_number(&line.to_string())).unwrap_or(0).max(1);
+        let [title, severity] =
+            [title, severity].map(|text| Some(text?.as_str()?.trim().to_owned()).filter(|text| !text.is_empty()));
+        let is_minor = severity.is_some_and(|word| word.eq_ignore_ascii_case("minor"));
+        let severity = if is_minor { Severity::Minor } else { Severity::Major };
+        let (path, quote) = (path.unwrap_or_default(), quote.unwrap_or_default());
+        Self { path, line, last_line: line, quote, title, severity, reason, found: Found::Nowhere }
     }
 }
 
-pub fn severity(word: Option<&str>) -> Severity {
-    if word.is_some_and(|word| word.trim().eq_ignore_ascii_case("minor")) { Severity::Minor } else { Severity::Major }
+impl From<WrittenAxis> for AxisAnswer {
+    fn from(WrittenAxis { id, basis, findings }: WrittenAxis) -> Self {
+        Self { id, basis: basis.unwrap_or_default(), findings: findings.into_iter().map(Into::into).collect() }
+    }
+}
+
+pub fn read_finding(written: &Value) -> Option<Raised> {
+    WrittenFinding::deserialize(written).ok().map(Into::into)
 }
 
 pub fn read(task: &Task, written: &Value) -> Answer {

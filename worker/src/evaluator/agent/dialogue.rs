@@ -144,33 +144,36 @@ impl<'a> Dialogue<'a> {
             let note = if self.is_concluding { Some(CONCLUDE) } else { results.is_empty().then_some("Go on.") };
             turn.note = note.map(str::to_owned);
         } else {
-            let flaw = match read_answer(task, &said) {
-                Ok(answer) if self.drafts.are_lost_in(&answer, &said, self.was_asked_to_mend) => Flaw::LostDraft,
-                Ok(answer) => return Ok(Some(answer)),
-                Err(flaw) => flaw,
-            };
-            // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
-            let resembles_an_answer = said.contains("\"axes\"") || said.contains("\"recurrences\"");
-            match flaw {
-                // Asking again would press the model to call clean what it has not read.
-                Flaw::LeftOut(axes) if self.is_concluding => {
-                    return Err(unfinished(&format!("it did not finish {axes}")));
+            let request = match read_answer(task, &said) {
+                Ok(answer) => match self.drafts.ask_about(&answer).filter(|_| !self.is_concluding) {
+                    None => return Ok(Some(self.drafts.add_to(answer))),
+                    Some(request) => {
+                        self.conversation.only_the_shape_is_left = false;
+                        request
+                    }
+                },
+                Err(flaw) => {
+                    // Prose may well say that the work is not done, and no schema must turn that into a clean answer.
+                    let resembles_an_answer = said.contains("\"axes\"") || said.contains("\"recurrences\"");
+                    match flaw {
+                        // Asking again would press the model to call clean what it has not read.
+                        Flaw::LeftOut(axes) if self.is_concluding => {
+                            return Err(unfinished(&format!("it did not finish {axes}")));
+                        }
+                        _ if self.is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
+                        _ if self.was_asked_to_mend => return Err(flaw.into_stop()),
+                        _ => self.was_asked_to_mend = true,
+                    }
+                    // An empty message cannot be sent back, so the same request is made again.
+                    if is_empty {
+                        return Ok(None);
+                    }
+                    self.conversation.only_the_shape_is_left = resembles_an_answer && matches!(flaw, Flaw::Shape(_));
+                    flaw.request_to_mend()
                 }
-                _ if self.is_concluding && !resembles_an_answer => return Err(unfinished("it gave no answer")),
-                _ if self.was_asked_to_mend => return Err(flaw.into_stop()),
-                _ => self.was_asked_to_mend = true,
-            }
-            if let Flaw::LostDraft = flaw {
-                self.drafts.ask_for_them(&said)
-            } else {
-                self.drafts.note(&said)
-            }
-            // An empty message cannot be sent back, so the same request is made again.
-            if is_empty {
-                return Ok(None);
-            }
-            self.conversation.only_the_shape_is_left = resembles_an_answer && matches!(flaw, Flaw::Shape(_));
-            turn.note = Some(flaw.request_to_mend());
+            };
+            self.drafts.note(&said);
+            turn.note = Some(request);
         }
         let (message, results) = (turn.message.clone(), ids.into_iter().zip(results).collect());
         self.conversation.exchanges.push(Exchange { message, results, note: turn.note.clone() });

@@ -1,45 +1,100 @@
-//! The findings that a model has written before its answer, none of which the answer may drop in silence.
+//! The findings that a model has written before its answer. Each is in the verdict, unless the model withdraws it.
 
-use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use brake1_common::answer::{Answer, Severity};
+use brake1_common::{
+    answer::{Answer, AxisAnswer, Raised},
+    text::{join, shorten},
+};
+use regex::Regex;
+use serde_json::{Value, json};
 
-use super::prose::{self, Sketch};
+use super::prose;
 use crate::evaluator::answer;
 
-/// A model that is asked for a draft says with this word that it has ruled it out.
-pub const WITHDRAWN: &str = "WITHDRAWN";
+static WITHDRAWAL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"WITHDRAWN\W{0,3}(\d+)").expect("the pattern is valid"));
 
+struct Draft {
+    axis: Option<String>,
+    raised: Raised,
+    /// Its JSON could not be read, so its reason is the whole text that it stood in.
+    is_garbled: bool,
+}
+
+impl Draft {
+    /// A model may word a finding anew, or weigh it otherwise, as it reads on.
+    fn is_kept_as(&self, other: &Raised) -> bool {
+        let own = &self.raised;
+        let is_same_place = own.line == other.line || (!own.quote.is_empty() && own.quote == other.quote);
+        if self.is_garbled { own.reason.contains(&other.path) } else { own.path == other.path && is_same_place }
+    }
+
+    fn is_in(&self, axes: &[AxisAnswer]) -> bool {
+        axes.iter().flat_map(|axis| &axis.findings).any(|finding| self.is_kept_as(finding))
+    }
+}
+
+/// Drafts are numbered from 1, in the order in which they were first written.
 #[derive(Default)]
 pub struct Drafts {
-    sketches: BTreeSet<Sketch>,
-    /// The most findings that one text has spelled, in JSON that may be too broken to read.
-    spelled: usize,
-    may_be_withdrawn: bool,
+    drafts: Vec<Draft>,
+    /// The model has been asked about the drafts with these numbers, and may withdraw no others.
+    asked: Option<Vec<usize>>,
 }
 
 impl Drafts {
-    /// A finding that the text repeats counts once.
     pub fn note(&mut self, text: &str) {
-        let found = prose::findings(text);
-        let repeats = found.len() - BTreeSet::from_iter(&found).len();
-        self.spelled = self.spelled.max(answer::findings_spelled_in(text).saturating_sub(repeats));
-        self.sketches.extend(found);
+        let written = prose::objects_with_a_reason(text);
+        if answer::findings_spelled_in(text) > written.len()
+            && let Some(raised) = answer::read_finding(&json!({ "reason": shorten(text.trim(), 4_000) }))
+        {
+            self.drafts.push(Draft { axis: None, raised, is_garbled: true });
+        }
+        // The change's own JSON may have a `reason` too, and a model may quote that.
+        let is_finding = |object: &Value| ["path", "quote", "severity"].iter().any(|key| object.get(key).is_some());
+        let earlier = self.drafts.len();
+        for (axis, object) in written.into_iter().filter(|(_, object)| is_finding(object)) {
+            let Some(raised) = answer::read_finding(&object) else { continue };
+            let draft = Draft { axis, raised, is_garbled: false };
+            match self.drafts[..earlier].iter_mut().find(|own| !own.is_garbled && own.is_kept_as(&draft.raised)) {
+                Some(same) => *same = draft,
+                None => self.drafts.push(draft),
+            }
+        }
     }
 
-    /// The answer that lacks them may hold them in other words, so its findings are not added to them.
-    pub fn ask_for_them(&mut self, answer: &str) {
-        (self.spelled, self.may_be_withdrawn) = (self.spelled.max(answer::findings_spelled_in(answer)), true);
+    /// The request about the drafts that this answer lacks. A model is asked once.
+    pub fn ask_about(&mut self, answer: &Answer) -> Option<String> {
+        let Answer::Axes(axes) = answer else { return None };
+        let lacking = Vec::from_iter((1..).zip(&self.drafts).filter(|(_, draft)| !draft.is_in(axes)));
+        if lacking.is_empty() || self.asked.is_some() {
+            return None;
+        }
+        self.asked = Some(lacking.iter().map(|(number, _)| *number).collect());
+        let line = |(number, draft): (usize, &Draft)| format!("{number}. {}", shorten(&draft.raised.reason, 300));
+        Some(format!(
+            "Earlier you wrote these findings, which your answer lacks:\n\n{}\n\nGive the whole answer again, with \
+             each of them that still holds. For each that you have ruled out since, write WITHDRAWN, its number and \
+             your reason in the basis of its axis.",
+            join(lacking.into_iter().map(line), "\n")
+        ))
     }
 
-    /// An answer that is `given_again` may word its findings anew, so those are only counted.
-    pub fn are_lost_in(&self, answer: &Answer, said: &str, given_again: bool) -> bool {
-        let Answer::Axes(axes) = answer else { return false };
-        let bases = axes.iter().filter(|_| self.may_be_withdrawn).map(|axis| &axis.basis);
-        let withdrawn: usize = bases.map(|basis| basis.matches(WITHDRAWN).count()).sum();
-        let majors = axes.iter().flat_map(|axis| &axis.findings).filter(|own| own.severity == Severity::Major).count();
-        answer.findings() + withdrawn < self.spelled.max(self.sketches.len())
-            || majors + withdrawn < self.sketches.iter().filter(|own| !own.is_minor).count()
-            || (!given_again && !self.sketches.is_subset(&prose::findings(said).into_iter().collect()))
+    /// The answer, with every draft that it has neither kept nor withdrawn.
+    pub fn add_to(&self, answer: Answer) -> Answer {
+        let Answer::Axes(mut axes) = answer else { return answer };
+        let withdrawals = axes.iter().flat_map(|axis| WITHDRAWAL.captures_iter(&axis.basis));
+        let was_asked = |number: &usize| self.asked.iter().flatten().any(|asked| asked == number);
+        let withdrawn = Vec::from_iter(withdrawals.filter_map(|found| found[1].parse().ok()).filter(was_asked));
+        for (_, draft) in (1..).zip(&self.drafts).filter(|(number, _)| !withdrawn.contains(number)) {
+            let own_axis = axes.iter().position(|axis| Some(&axis.id) == draft.axis.as_ref());
+            if !draft.is_in(&axes)
+                && let Some(axis) = axes.get_mut(own_axis.unwrap_or(0))
+            {
+                axis.findings.push(draft.raised.clone());
+            }
+        }
+        Answer::Axes(axes)
     }
 }

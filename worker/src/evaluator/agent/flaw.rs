@@ -6,10 +6,7 @@ use brake1_common::{
     wire::Task,
 };
 
-use super::{
-    drafts::WITHDRAWN,
-    prose::{self, Written},
-};
+use super::prose::{self, Written};
 use crate::evaluator::answer;
 
 pub enum Flaw {
@@ -18,8 +15,6 @@ pub enum Flaw {
     LeftOut(String),
     /// The prose around a clean answer may take it back, or tell of a defect.
     AmidProse,
-    /// The answer lacks a finding that the model had written before.
-    LostDraft,
 }
 
 impl Flaw {
@@ -38,11 +33,6 @@ impl Flaw {
                  for, with nothing around it. If that text tells of a defect, make it a finding. If it tells of work that \
                  you have not done, leave that axis out."
                 .into(),
-            Self::LostDraft => format!(
-                "Earlier you wrote findings that your answer lacks. Give the whole answer again, with \
-                 each of them that still holds. For each that you have ruled out since, write {WITHDRAWN} and your reason \
-                 in the basis of its axis."
-            ),
         }
     }
 
@@ -51,7 +41,6 @@ impl Flaw {
             Self::Shape(why) => Stop::new(Cause::InvalidAnswer, why),
             Self::LeftOut(axes) => Stop::new(Cause::InvalidAnswer, format!("it left out {axes}")),
             Self::AmidProse => Stop::new(Cause::InvalidAnswer, "its clean answer stands amid other text"),
-            Self::LostDraft => Stop::new(Cause::InvalidAnswer, "its answer has lost a finding"),
         }
     }
 }

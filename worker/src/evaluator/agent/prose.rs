@@ -2,18 +2,15 @@
 
 use std::{iter, sync::LazyLock};
 
-use brake1_common::answer::Severity;
 use regex::Regex;
 use serde_json::Value;
-
-use crate::evaluator::answer;
 
 /// Some chat templates open the block of thoughts themselves, and then only its end is in the text. A JSON string can hold
 /// neither a line break nor a bare quotation mark, so the tag is then no part of an answer.
 static THOUGHTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [
         r"(?s)\A(?:\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|\z))+",
-        r#"(</think(?:ing)?>)(?:\r?\n|\s*\{\s*"(?:axes|recurrences)")"#,
+        r#"(</think(?:ing)?>)(?:\r?\n|\s*\z|\s*\{\s*"(?:axes|recurrences)")"#,
     ]
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
 });
@@ -40,29 +37,18 @@ fn objects(mut rest: &str) -> impl Iterator<Item = (serde_json::Result<Value>, &
     })
 }
 
-/// As much of a finding as tells it from another.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Sketch {
-    quote_or_reason: String,
-    pub is_minor: bool,
-}
-
-/// Every finding that is written in the text, whatever holds it.
-pub fn findings(text: &str) -> Vec<Sketch> {
-    let (mut found, mut unread) = (Vec::new(), Vec::from_iter(objects(text).filter_map(|(object, _)| object.ok())));
-    while let Some(value) = unread.pop() {
+/// Every object in the text that has a `reason`, whatever holds it, each with the `id` of the object around it.
+pub fn objects_with_a_reason(text: &str) -> Vec<(Option<String>, Value)> {
+    fn collect(value: &Value, id: Option<&str>, found: &mut Vec<(Option<String>, Value)>) {
         match value {
-            _ if let Some(reason) = value["reason"].as_str() => {
-                let quote_or_reason =
-                    value["quote"].as_str().filter(|quote| !quote.is_empty()).unwrap_or(reason).to_owned();
-                let is_minor = answer::severity(value["severity"].as_str()) == Severity::Minor;
-                found.push(Sketch { quote_or_reason, is_minor });
-            }
-            Value::Array(items) => unread.extend(items),
-            Value::Object(fields) => unread.extend(fields.into_iter().map(|(_, value)| value)),
+            _ if value["reason"].is_string() => found.push((id.map(str::to_owned), value.clone())),
+            Value::Array(items) => items.iter().for_each(|item| collect(item, id, found)),
+            Value::Object(fields) => fields.values().for_each(|field| collect(field, value["id"].as_str(), found)),
             _ => {}
         }
     }
+    let mut found = Vec::new();
+    objects(text).filter_map(|(object, _)| object.ok()).for_each(|object| collect(&object, None, &mut found));
     found
 }
 
@@ -122,7 +108,14 @@ mod tests {
         ] {
             assert_eq!(is_amid_prose(amid), Some(true), "{amid}");
         }
-        for none in ["", "@@", "<think>{\"axes\": []}", "<think>\n{\"axes\": []}\n</think>", "{\"axes\": [ @"] {
+        for none in [
+            "",
+            "@@",
+            "<think>{\"axes\": []}",
+            "<think>\n{\"axes\": []}\n</think>",
+            "{\"axes\": [ @",
+            "Okay.\n<think>{\"axes\": []} No.</think>",
+        ] {
             assert_eq!(is_amid_prose(none), None, "{none}");
         }
     }
