@@ -6,11 +6,15 @@ use brake1_common::{
     ids::{Digest, Sha},
     instrument::Baseline,
 };
-use brake1_scheduler::rules::{
-    reads::{
-        Audit, Bookmark, MadeFrom, Plan, PlanRequest, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants, Work,
+use brake1_scheduler::{
+    config::PoolList,
+    rules::{
+        reads::{
+            Audit, Bookmark, MadeFrom, Plan, PlanRequest, Position, Pull, PullId, Read, Seen, Subject, Terms, Wants,
+            Work,
+        },
+        review::{CiCheck, CiState, Comment, CommentCommand, Move, News, Reading},
     },
-    review::{CiCheck, CiState, Comment, CommentCommand, Move, News, Reading},
 };
 
 use crate::sha;
@@ -147,6 +151,11 @@ impl Forge {
                 hold_on_rejections: switch(5),
                 strict_rounds: switch(7).then_some(1),
                 escalate_after: (switch(8) && switch(1)).then_some(2),
+                pool: if switch(9) {
+                    serde_json::from_str(r#"["default", "second"]"#).unwrap()
+                } else {
+                    PoolList::default()
+                },
                 ..Terms::default()
             },
             work: Work::Audit(Audit { evaluators, panels: parts.iter().map(panel).collect(), divided, made_from }),

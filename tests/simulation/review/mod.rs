@@ -34,28 +34,39 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Ending::Resumable),
         1 => Just(Ending::TurnedAway),
         2 => Just(Ending::TooLong),
+        1 => Just(Ending::Refusal),
     ];
     let commenter =
         select(&[Commenter::Opener, Commenter::Maintainer, Commenter::BotWithWriteAccess, Commenter::Outsider]);
+    let ending_of_all = select(&[
+        Ending::Clean,
+        Ending::Finding,
+        Ending::Finding,
+        Ending::MinorFinding,
+        Ending::Crash,
+        Ending::Resumable,
+        Ending::TooLong,
+        Ending::Refusal,
+    ]);
     prop_oneof![
-           30 => Just(Step::Read),
-           30 => pick().prop_map(Step::Claim),
-           24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
-           3 => select(&[Ending::Clean, Ending::Finding, Ending::Finding, Ending::MinorFinding, Ending::Crash, Ending::Resumable, Ending::TooLong]).prop_map(Step::WorkOff),
-           10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
-           6 => (0..3_u64).prop_map(Step::Wait),
-           4 => pick().prop_map(Step::Repeat),
-           3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
-           1 => (0..512_usize).prop_map(Step::EditPolicy),
-           6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
-           2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
-           3 => Just(Step::Hint),
-    2 => Just(Step::Review),
-    1 => select(&[true, false, false]).prop_map(Step::Draft),
-           1 => prop_oneof![Just(Step::CloseOrReopen), Just(Step::Replace)],
-           3 => Just(Step::Silence),
-           1 => Just(Step::Restart),
-       ]
+        30 => Just(Step::Read),
+        30 => pick().prop_map(Step::Claim),
+        24 => (pick(), ending).prop_map(|(job, ending)| Step::Finish(job, ending)),
+        3 => ending_of_all.prop_map(Step::WorkOff),
+        10 => (pick(), pick()).prop_map(|(kind, finding)| Step::Move(kind, finding)),
+        6 => (0..3_u64).prop_map(Step::Wait),
+        4 => pick().prop_map(Step::Repeat),
+        3 => (0..6_u8, 0..3_u8).prop_map(|(head, tree)| Step::Push(head, tree)),
+        1 => (0..1024_usize).prop_map(Step::EditPolicy),
+        6 => (commenter, pick(), pick()).prop_map(|(by, kind, finding)| Step::Comment(by, kind, finding)),
+        2 => select(&[CiState::Passed, CiState::Passed, CiState::Failed, CiState::Pending]).prop_map(Step::Ci),
+        3 => Just(Step::Hint),
+        2 => Just(Step::Review),
+        1 => select(&[true, false, false]).prop_map(Step::Draft),
+        1 => prop_oneof![Just(Step::CloseOrReopen), Just(Step::Replace)],
+        3 => Just(Step::Silence),
+        1 => Just(Step::Restart),
+    ]
 }
 
 #[test]
@@ -65,7 +76,7 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     let config = contextualize_config(quick);
     let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
     let origin = select(&[Origin::Branch, Origin::Pull, Origin::Fork]);
-    let runs = (origin, 0..512_usize, prop::collection::vec(step(), 50..400));
+    let runs = (origin, 0..1024_usize, prop::collection::vec(step(), 50..400));
     let result = TestRunner::new(config).run(&runs, |(origin, policy, steps)| {
         let mut world = World::new(origin, policy);
         steps.into_iter().for_each(|step| world.take(step));
@@ -78,9 +89,10 @@ fn no_false_pass_no_finding_vanishes_and_no_review_is_stuck() {
     result.unwrap();
     // A run that never gets to these would check nothing.
     let reached = "capped pass, carried pass, clean pass, comment, comment on a head, draft, escalation, failed CI, \
-                   finding of a short round, group, held rejection, inherited escalation, inherited finding, long loop, \
-                   overdue CI, override, overturned rejection, pass in parts, pass with minor findings, passed fork, \
-                   repeat, resumed job, stop, superseded round, too long, withdrawn pass";
+                   finding of a short round, group, held rejection, inherited escalation, inherited finding, \
+                   job on a fallback, job on a second pool, long loop, overdue CI, override, overturned rejection, \
+                   pass in parts, pass with minor findings, passed fork, refusal, repeat, resumed job, stop, \
+                   superseded round, too long, withdrawn pass";
     assert_eq!(Vec::from_iter(seen.into_inner()).join(", "), reached);
 }
 

@@ -50,6 +50,10 @@ pub struct Oracle {
     started: HashMap<JobId, Claim>,
     /// What each run that can be resumed was asked.
     resumable: HashMap<ClaimId, String>,
+    /// What each model has refused since a human or the policy last gave it another try.
+    refused: HashSet<(String, String)>,
+    /// A refusal that comes after its job was given up counts for nothing.
+    pub given_up: HashSet<JobId>,
     last_read: HashMap<ReviewId, Sha>,
     /// The review answers for the first count of tokens, and the ledger for the second.
     tokens: [u64; 2],
@@ -105,6 +109,8 @@ impl Oracle {
             verdicts,
             started,
             resumable,
+            refused: HashSet::new(),
+            given_up: HashSet::new(),
             last_read,
             tokens,
             heads,
@@ -127,6 +133,7 @@ impl Oracle {
 
     pub fn edited_policy(&mut self, tip: Sha) {
         self.policies.insert(tip);
+        self.refused.clear();
     }
 
     pub fn read(&mut self, review: &ReviewId, head: &Sha) {
@@ -152,8 +159,18 @@ impl Oracle {
         let earlier = self.started.insert(claim.job.clone(), claim.clone());
         assert!(earlier.as_ref().is_none_or(|earlier| earlier == claim), "a job was started twice");
         let is_new_evaluator = earlier.is_none() && matches!(grant.task, Task::Evaluate { .. });
+        let was_refused = self.refused.contains(&(grant.model.clone(), asked(grant)));
+        assert!(!is_new_evaluator || !was_refused, "a model was asked again what it had refused");
+        self.seen.extend(grant.model.starts_with("second").then_some("job on a second pool"));
+        self.seen.extend(grant.model.starts_with("spare").then_some("job on a fallback"));
         let is_current = self.last_read.get(&claim.job.review) == Some(&grant.baseline.head);
         assert!(!is_new_evaluator || is_current, "a job was started for a head that has moved");
+    }
+
+    pub fn refused(&mut self, job: &JobId, grant: &Grant) {
+        if job.review == self.review && !self.given_up.contains(job) {
+            self.refused.insert((grant.model.clone(), asked(grant)));
+        }
     }
 
     pub fn turned_away(&mut self, job: &JobId) {
@@ -223,6 +240,7 @@ impl Oracle {
             ("passed fork", status.state == Phase::Passed && status.reverified && self.origin == Origin::Fork),
             ("too long", status.escalation == Some(EscalationCause::TooLong)),
             ("overturned rejection", status.findings.iter().any(|finding| finding.overturned_by.is_some())),
+            ("refusal", status.escalation.is_some() && status.reason.contains("refus")),
             ("repeat", status.findings.iter().any(|finding| finding.repeats.is_some())),
             ("superseded round", status.rounds.iter().any(|round| round.outcome == Outcome::Superseded)),
             ("withdrawn pass", was_passed && status.state != Phase::Passed),
@@ -245,6 +263,7 @@ impl Oracle {
         let is_an_authors = made.kind() <= MoveKind::Defer || made.kind() == MoveKind::Stop;
         assert!(*role == Role::Human || is_an_authors, "an author made a human's move");
         match made.kind() {
+            MoveKind::Retry => self.refused.clear(),
             MoveKind::Approve => self.approved = Some(baseline.head.clone()),
             MoveKind::Override => drop(self.overridden.insert(baseline.head.clone())),
             _ => {}

@@ -18,11 +18,11 @@ impl World {
     }
 
     pub fn claim(&mut self, pick: usize) {
-        if let Some(job) = take(&mut self.queue, pick) {
+        if let Some((job, pool)) = take(&mut self.queue, pick) {
             let id = Uuid::from_u128(self.sent.len() as u128);
             let claim = Claim { job, id: ClaimId(id), worker: WorkerId(id) };
-            self.claimed.push(claim.clone());
-            self.send(ToScheduler::Claim { claim, pool: Default::default() });
+            self.claimed.push((claim.clone(), pool.clone()));
+            self.send(ToScheduler::Claim { claim, pool });
         }
     }
 
@@ -31,6 +31,10 @@ impl World {
         let stop = |cause| Answer::Stopped(Stop::new(cause, "simulated"));
         let answer = match (&grant.task, ending) {
             (_, Ending::Crash) => stop(Cause::Crash),
+            (_, Ending::Refusal) => {
+                self.oracle.refused(&claim.job, &grant);
+                stop(Cause::Refusal)
+            }
             (_, Ending::SpendLimit | Ending::Resumable | Ending::TurnedAway) => stop(Cause::SpendLimit),
             (task, Ending::TooLong) => {
                 let window = Some(grant.window.after_refusal(task.bytes(), None));

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
 use brake1_common::{
     answer::{Answer, Cause, Stop},
-    ids::{JobId, ReviewId},
+    ids::{JobId, PoolName, ReviewId},
     wire::{Claim, Grant, Reply, Report, ToScheduler},
 };
 use brake1_scheduler::{
@@ -27,6 +27,8 @@ use crate::{sha, store::SimulatedStore};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const CONFIG: &str = "retry_delay = '1s'\n[pools.default]\nkind = 'command'\ncommand = ['x']\n\
+                      [pools.second]\nkind = 'command'\ncommand = ['x']\nmodel = 'second-sonnet'\nfallback = 'spare'\n\
+                      [pools.spare]\nkind = 'command'\ncommand = ['x']\nmodel = 'spare-sonnet'\n\
                       [github]\nsettle = '0s'\nci_timeout = '40s'";
 
 /// A number picks one of whatever there is to pick from.
@@ -71,6 +73,7 @@ pub enum Ending {
     Resumable,
     TurnedAway,
     TooLong,
+    Refusal,
 }
 
 pub struct World {
@@ -82,8 +85,8 @@ pub struct World {
     settings: Settings,
     reads: VecDeque<Box<Read>>,
     reading: Option<Reading>,
-    pub queue: Vec<JobId>,
-    pub claimed: Vec<Claim>,
+    pub queue: Vec<(JobId, PoolName)>,
+    pub claimed: Vec<(Claim, PoolName)>,
     pub running: Vec<(Claim, Arc<Grant>)>,
     pub sent: Vec<ToScheduler>,
 }
@@ -187,6 +190,7 @@ impl World {
             Step::Replace if self.forge.origin != Origin::Branch => self.replace(),
             Step::Replace => {}
             Step::Silence => {
+                self.oracle.given_up.extend(self.running.iter().map(|(claim, _)| claim.job.clone()));
                 for _ in 0..8 {
                     self.now += self.settings.lease / 5;
                     self.receive(ToScheduler::Echo { sent_at: self.now });
@@ -211,9 +215,9 @@ impl World {
                     assert!(self.reads.iter().all(|other| other.review != read.review), "two reads at once");
                     self.reads.push_back(read);
                 }
-                Action::Publish { job, .. } => self.queue.push(job),
+                Action::Publish { job, pool } => self.queue.push((job, pool)),
                 Action::Reply(message) => {
-                    let was_claimed = self.claimed.extract_if(.., |claim| *claim == message.claim).count() > 0;
+                    let was_claimed = self.claimed.extract_if(.., |(claim, _)| *claim == message.claim).count() > 0;
                     match message.reply {
                         Reply::Grant(grant) if was_claimed => {
                             let resumed = self
@@ -317,8 +321,8 @@ impl World {
                 None if status.state == Phase::NeedsAuthor => self.take(Step::Push(100, 8 + (turn % 200) as u8)),
                 None => {}
             }
-            for claim in self.claimed.clone() {
-                self.receive(ToScheduler::Claim { claim, pool: Default::default() });
+            for (claim, pool) in self.claimed.clone() {
+                self.receive(ToScheduler::Claim { claim, pool });
             }
             self.take(Step::Hint);
             self.work_off(Ending::Clean);
