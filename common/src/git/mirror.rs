@@ -17,9 +17,6 @@ use crate::ids::{Digest, Sha};
 const TRIM_INTERVAL: Duration = Duration::from_mins(1);
 pub const FETCH_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// After this long, git is asked again whether a pinned commit is still whole.
-const PIN_IS_TRUSTED_FOR: Duration = Duration::from_mins(1);
-
 /// Whoever has a mirror's lock may fetch into it. The lock tells when a fetch last stalled.
 pub(super) type Lock = Mutex<Option<Instant>>;
 
@@ -117,15 +114,7 @@ impl Git {
         let touched = std::fs::File::open(&self.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
         let verify =
             ["show-ref", "--verify", "--quiet"].map(String::from).into_iter().chain(commits.iter().copied().map(pin));
-        // The plan and the jobs of a round all ask just after the fetch, and starting git is most of what a round costs.
-        let is_new = |commit: &&Sha| {
-            let written_at = std::fs::metadata(self.dir.join(pin(commit))).and_then(|pin| pin.modified());
-            written_at.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < PIN_IS_TRUSTED_FOR))
-        };
-        Ok(touched.is_ok()
-            && (commits.first().is_some_and(is_new)
-                && commits.iter().all(|commit| self.dir.join(pin(commit)).exists())
-                || self.try_run(&verify.collect::<Vec<_>>()).await?.status.success()))
+        Ok(touched.is_ok() && self.try_run(&verify.collect::<Vec<_>>()).await?.status.success())
     }
 
     async fn fetch(
@@ -149,11 +138,7 @@ impl Git {
         refspecs.dedup();
         // Git tells of no progress while it unpacks a few objects, however large they are, so it keeps every pack.
         let keeps_packs = ["-c", "fetch.unpackLimit=1"];
-        // One fetch in sixteen is often enough to ask whether the packs are due to be joined.
-        let is_tidied = commits.first().is_some_and(|sha| sha.as_str().starts_with('0'));
-        let untidied = ["-c", "maintenance.auto=false"].into_iter().filter(|_| !is_tidied);
-        let args: Vec<_> =
-            keeps_packs.into_iter().chain(untidied).chain(options).chain(refspecs.iter().map(String::as_str)).collect();
+        let args: Vec<_> = keeps_packs.into_iter().chain(options).chain(refspecs.iter().map(String::as_str)).collect();
         self.signed_in(url, credential).run_while_it_progresses(&args, timeout).await
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Named, Planner, Stores};
 use crate::{
     rules::{
-        money::estimate,
+        money::estimates,
         reads::{PlanRequest, Work},
         review::Review,
     },
@@ -102,13 +102,9 @@ impl Planner {
         };
         let instruments = || plan.instruments.iter().map(|(_, instrument)| instrument);
         let is_first_round = plan.earlier.is_empty();
-        let (list, known) = (&plan.terms.pool, &self.settings().pools);
+        let list = &plan.terms.pool;
         let pools = Vec::from_iter((1..=evaluators as u32).map(|slot| list.of_slot(slot, evaluators)));
-        let of_job = |sent, index| {
-            let leads = !pools[..index].contains(&pools[index]);
-            known.get(pools[index]).map(|pool| estimate(sent, leads, pool, is_first_round))
-        };
-        let of_panel = |sent| (0..evaluators).filter_map(|index| of_job(sent, index)).sum::<Money>();
+        let of_panel = |sent| estimates(sent, &pools, is_first_round, self.settings()).into_iter().sum::<Money>();
         let estimated: Money = instruments().take(panels.len()).map(|sent| of_panel(sent)).sum();
         let models = BTreeSet::from_iter(self.settings().listed(list).map(|pool| &pool.model));
         let previews = panels.iter().zip(instruments()).map(|(panel, instrument)| PanelPreview {

@@ -162,42 +162,44 @@ fn escalation_row((cause, all): (EscalationCause, Vec<&Escalated>)) -> Escalatio
 }
 
 fn model_rows(summaries: &[Summary]) -> Vec<ModelRow> {
-    let mut totals = BTreeMap::<&str, (Money, u64)>::new();
+    let mut totals = BTreeMap::<&str, (RulingRow, u64, Money)>::new();
     for Summary { costs, rulings, .. } in summaries {
         for (model, cost) in costs {
-            let (total, _) = totals.entry(model).or_default();
+            let (.., total) = totals.entry(model).or_default();
             *total = *total + *cost;
         }
-        for ruled in rulings {
-            let alone = if ruled.is_alone && ruled.decision == Decision::Accept { ruled.count } else { 0 };
-            ruled.models.iter().for_each(|model| totals.entry(model).or_default().1 += u64::from(alone));
+        for (ruled, model) in rulings.iter().flat_map(|ruled| ruled.models.iter().map(move |model| (ruled, model))) {
+            let (row, accepted_alone, _) = totals.entry(model).or_default();
+            row.add(ruled);
+            if ruled.is_alone && ruled.decision == Decision::Accept {
+                *accepted_alone += u64::from(ruled.count);
+            }
         }
     }
-    let mut ruled = ruling_rows(summaries, |ruled| ruled.models.iter().map(ToString::to_string).collect());
-    let row = |(name, (cost, accepted_alone)): (&str, (Money, _))| {
-        let rulings = ruled.extract_if(.., |row| row.name == name).next();
-        ModelRow {
-            rulings: rulings.unwrap_or(RulingRow { name: name.into(), ..RulingRow::default() }),
-            accepted_alone,
-            usd: cost.usd(),
-        }
+    let row = |(name, (rulings, accepted_alone, cost)): (&str, (_, _, Money))| ModelRow {
+        rulings: RulingRow { name: name.into(), ..rulings },
+        accepted_alone,
+        usd: cost.usd(),
     };
     totals.into_iter().map(row).collect()
 }
 
-fn ruling_rows(summaries: &[Summary], names: fn(&RulingCount) -> Vec<String>) -> Vec<RulingRow> {
+fn ruling_rows(summaries: &[Summary], name: fn(&RulingCount) -> String) -> Vec<RulingRow> {
     let mut rows = BTreeMap::<String, RulingRow>::new();
     for ruled in summaries.iter().flat_map(|summary| &summary.rulings) {
-        for name in names(ruled) {
-            let row = rows.entry(name.clone()).or_insert_with(|| RulingRow { name, ..RulingRow::default() });
-            *match ruled.decision {
-                Decision::Accept => &mut row.accepted,
-                Decision::Defer => &mut row.deferred,
-                Decision::Reject => &mut row.rejected,
-            } += u64::from(ruled.count);
-        }
+        rows.entry(name(ruled)).or_default().add(ruled);
     }
-    rows.into_values().collect()
+    rows.into_iter().map(|(name, row)| RulingRow { name, ..row }).collect()
+}
+
+impl RulingRow {
+    fn add(&mut self, ruled: &RulingCount) {
+        *match ruled.decision {
+            Decision::Accept => &mut self.accepted,
+            Decision::Defer => &mut self.deferred,
+            Decision::Reject => &mut self.rejected,
+        } += u64::from(ruled.count);
+    }
 }
 
 fn in_fix_share(rounds: &[&RoundSummary]) -> Option<f64> {
@@ -260,8 +262,8 @@ impl Yield {
             accepted_from_one_evaluator: all_rounds().map(|round| round.accepted_from_one).sum(),
             rounds: by_number.into_iter().map(round_row).collect(),
             models: model_rows(summaries),
-            axes: ruling_rows(summaries, |ruled| vec![ruled.axis.to_string()]),
-            severities: ruling_rows(summaries, |ruled| vec![name_of(ruled.severity)]),
+            axes: ruling_rows(summaries, |ruled| ruled.axis.to_string()),
+            severities: ruling_rows(summaries, |ruled| name_of(ruled.severity)),
             caps: (1..=CAPS_SHOWN).map(cap_row).take_while(|row| row.saved_rounds > 0).collect(),
             dearest: reviewed.iter().take(DEAREST_SHOWN).map(|summary| review_row(summary)).collect(),
             escalations: by_cause.into_iter().map(escalation_row).collect(),

@@ -1,19 +1,36 @@
 //! What an evaluator's job is expected to cost, before it has run.
 
 use brake1_common::{
+    ids::PoolName,
     instrument::Instrument,
     models,
     pool::{Pool, PoolKind},
     usage::{BYTES_PER_TOKEN, Money, Price, Usage},
 };
 
+use crate::config::Settings;
+
 /// The picture is of an evaluator that reads so many files besides those that it is sent, one a turn, and then answers.
 const READS: u64 = 3;
 const READ_TOKENS_PER_TURN: u64 = 4_000;
 const OUTPUT_TOKENS_PER_TURN: u64 = 1_250;
 
+/// The estimate of each job of one panel, which are on these pools. The first on each pool leads.
+pub fn estimates(
+    instrument: &Instrument,
+    pools: &[&PoolName],
+    is_first_round: bool,
+    settings: &Settings,
+) -> Vec<Money> {
+    let of_job = |(index, name): (usize, &&PoolName)| {
+        let leads = !pools[..index].contains(name);
+        settings.pools.get(*name).map(|pool| estimate(instrument, leads, pool, is_first_round)).unwrap_or_default()
+    };
+    pools.iter().enumerate().map(of_job).collect()
+}
+
 /// The job that `leads` finds nothing in the provider's cache, and the others of its panel find their prompt there.
-pub fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_round: bool) -> Money {
+fn estimate(instrument: &Instrument, leads: bool, pool: &Pool, is_first_round: bool) -> Money {
     let tokens = |bytes: usize| bytes as u64 / BYTES_PER_TOKEN;
     let prefix = tokens(instrument.bytes());
     let is_kept_long = pool.kind == PoolKind::Anthropic && pool.long_cache.applies(is_first_round);

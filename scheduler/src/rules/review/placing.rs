@@ -6,7 +6,7 @@ use super::{Attempts, End, Job, Review, Shared, Task};
 use crate::{
     config::Settings,
     rules::{
-        money::{Allowance, estimate},
+        money::{Allowance, estimates},
         pools::Start,
         reads::Plan,
     },
@@ -69,13 +69,16 @@ impl Review {
         plan: &Plan,
         settings: &Settings,
     ) -> Vec<Proposal> {
-        let mut proposals = Vec::<Proposal>::new();
-        for (pool, task) in slots.into_iter().filter_map(|task| Some((place(&task)?, task))) {
-            let mut of_panel = proposals.iter().rev().take_while(|own| own.task.panel() == task.panel());
-            let leads = of_panel.all(|own| own.pool != pool);
-            let sent = task.panel().and_then(|panel| plan.instrument(&panel.instrument)).zip(settings.pools.get(&pool));
-            let estimate = sent.map(|(sent, pool)| estimate(sent, leads, pool, plan.earlier.is_empty()));
-            proposals.push(Proposal { task, pool, estimate: estimate.unwrap_or_default() });
+        let placed = Vec::from_iter(slots.into_iter().filter_map(|task| Some((place(&task)?, task))));
+        let mut proposals = Vec::new();
+        for panel in placed.chunk_by(|(_, one), (_, next)| one.panel() == next.panel()) {
+            let pools = Vec::from_iter(panel.iter().map(|(pool, _)| pool));
+            let sent = panel[0].1.panel().and_then(|panel| plan.instrument(&panel.instrument));
+            let estimated = sent.map(|sent| estimates(sent, &pools, plan.earlier.is_empty(), settings));
+            let mut estimated = estimated.into_iter().flatten();
+            for (pool, task) in panel.iter().cloned() {
+                proposals.push(Proposal { task, pool, estimate: estimated.next().unwrap_or_default() });
+            }
         }
         proposals
     }
