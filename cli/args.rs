@@ -5,6 +5,7 @@ use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
 use anyhow::{Context as _, ensure};
 use brake1_common::ids::{FindingId, PoolName, ReviewId};
 use brake1_scheduler::{
+    config::PublicUrl,
     planner::PullName,
     rules::review::{Move, MoveKind},
 };
@@ -47,6 +48,23 @@ pub struct Cli {
     pub global: Global,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Args)]
+pub struct GithubApp {
+    /// Where GitHub and people will reach the server. Without it, the server polls and nobody signs in with GitHub
+    #[arg(long, value_name = "URL", requires = "github", value_parser = origin)]
+    pub public_url: Option<PublicUrl>,
+    /// A GitHub Enterprise Server, in place of github.com
+    #[arg(long, value_name = "URL", requires = "github", value_parser = origin)]
+    pub host: Option<PublicUrl>,
+    /// The loopback port that the browser comes back to, such as one that ssh forwards [default: any]
+    #[arg(long, requires = "github", default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+}
+
+fn origin(text: &str) -> Result<PublicUrl, &'static str> {
+    text.to_owned().try_into()
 }
 
 #[derive(Args, Clone, Default)]
@@ -137,10 +155,15 @@ pub enum Command {
     Resume { pool: PoolName },
     #[command(flatten)]
     Move(MoveCommand),
-    /// Write a starter brake1.toml
+    /// Write a starter brake1.toml, or set up a GitHub App
     Init {
         #[arg(long, value_enum)]
         preset: Option<Preset>,
+        /// Create a GitHub App for ORG, and write a server's configuration for it
+        #[arg(long, value_name = "ORG", conflicts_with = "preset")]
+        github: Option<String>,
+        #[command(flatten)]
+        app: GithubApp,
     },
     /// Show the policy in force
     Policy {

@@ -50,7 +50,8 @@ pub async fn run(global: &Global, command: Command) -> anyhow::Result<u8> {
         Command::Scheduler => services::scheduler(global).await?,
         Command::Worker { concurrency } => services::worker(global, concurrency.get()).await?,
         Command::Serve { concurrency } => services::serve(global, concurrency.map(usize::from)).await?,
-        Command::Init { preset } => init::run(global, preset).await?,
+        Command::Init { github: Some(owner), app, .. } => init::github::run(global, &owner, app).await?,
+        Command::Init { preset, .. } => init::run(global, preset).await?,
         Command::Demo => Box::pin(demo::run(global.json)).await?,
         Command::Doctor { only } => return crate::doctor::run(global, only).await,
         Command::Completions { shell } => {

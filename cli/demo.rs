@@ -89,7 +89,7 @@ pub fn evaluate() -> anyhow::Result<()> {
         let stopped = json!({ "cause": "spend_limit", "retry_after": 2, "message": "scripted" });
         json!({ "stopped": stopped, "usage": { "input": 12, "cache_write": 9_000, "output": 150 } })
     } else {
-        let finding = Some(scripted_finding(slot)).filter(|_| number("round") == 1);
+        let finding = (number("round") == 1).then_some(scripted_finding(slot));
         let axes = request["axes"].as_array().into_iter().flatten().map(|axis| {
             let findings: Vec<_> = finding.iter().filter(|finding| finding["axis"] == *axis).collect();
             json!({ "id": axis, "basis": "scripted: read pages.py", "findings": findings })

@@ -18,10 +18,21 @@ pub fn load_config(global: &Global) -> anyhow::Result<Config> {
     ConfigFile::read(config_file(global).as_deref())?.parse()
 }
 
+/// A file that is named must exist, and the user's own need not.
 pub fn config_file(global: &Global) -> Option<PathBuf> {
-    let from_env = || std::env::var_os("BRAKE1_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let users = || Xdg::new().ok().map(|xdg| xdg.config_dir().join("brake1/config.toml")).filter(|path| path.exists());
-    global.config.clone().or_else(from_env).or_else(users)
+    config_path(global).filter(|path| named_config(global).is_some() || path.exists())
+}
+
+/// Where the configuration is, or would be.
+pub fn config_path(global: &Global) -> Option<PathBuf> {
+    named_config(global).or_else(|| Some(Xdg::new().ok()?.config_dir().join("brake1/config.toml")))
+}
+
+fn named_config(global: &Global) -> Option<PathBuf> {
+    global
+        .config
+        .clone()
+        .or_else(|| std::env::var_os("BRAKE1_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from))
 }
 
 fn xdg() -> anyhow::Result<Xdg> {

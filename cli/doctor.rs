@@ -6,13 +6,7 @@ use brake1_common::{
     text::{count, join},
     usage::Money,
 };
-use brake1_scheduler::{
-    config::{Config, secret_in},
-    forge::github::GitHub,
-    http::Tokens,
-    store::RedisStore,
-    writer::Notifier,
-};
+use brake1_scheduler::{config::Config, forge::github::GitHub, http::Tokens, store::RedisStore, writer::Notifier};
 use serde::Serialize;
 
 use crate::{
@@ -109,12 +103,28 @@ async fn examine(config: &Config, only: Option<Part>, diagnoses: &mut Diagnoses)
         );
     }
     if let Some(github) = &config.github {
-        if let Some(variable) = &github.webhook_secret_env {
-            diagnoses.add("webhook", secret_in(variable).map(|_| "the secret is set".into()));
+        if let Some(secret) = &github.webhook_secret {
+            diagnoses.add("webhook", secret.read().map(|_| "the secret is set".into()));
+        }
+        if let Some(sign_in) = &github.sign_in {
+            let is_set =
+                |_| format!("the client secret is set, and it has {}", count(sign_in.operators.len(), "operator"));
+            diagnoses.add("sign-in", sign_in.client_secret.read().map(is_set));
         }
         let unused = std::sync::Arc::new(Mirrors::new(Default::default()));
-        let examined = async { GitHub::new(github.clone(), None, unused)?.examine().await };
-        diagnoses.add("GitHub", examined.await);
+        let examined = async {
+            let github = GitHub::new(github.clone(), Some(scheduler.repos.clone()), unused)?;
+            anyhow::Ok((github.examine().await?, github))
+        };
+        match examined.await {
+            Ok((fine, github)) => {
+                diagnoses.add("GitHub", Ok(fine));
+                if !scheduler.repos.is_empty() {
+                    diagnoses.add("first start", github.forecast(config).await);
+                }
+            }
+            Err(fault) => diagnoses.add("GitHub", Err(fault)),
+        }
     }
     if !scheduler.tokens.is_empty() || config.github.is_some() {
         diagnoses.warn("server", crate::front::gaps(config));

@@ -10,10 +10,10 @@ use anyhow::Context as _;
 use axum::Router;
 use brake1_common::{git::Mirrors, link::SchedulerLink, telemetry::Metrics};
 use brake1_scheduler::{
-    config::{Budget, Config, secret_in},
+    config::{Budget, Config, Secret},
     forge::{
         git::RemoteRepos,
-        github::{GitHub, Intake, Publisher},
+        github::{GitHub, Intake, Publisher, SignIn},
     },
     http::{self, Forwarder, Tokens},
     planner::{Forges, Planner},
@@ -37,6 +37,7 @@ pub struct Front {
     pub address: SocketAddr,
     pub reloadable: Reloadable,
     webhook_secret: Option<SecretString>,
+    sign_in: Option<Arc<SignIn>>,
     notifier: Option<Arc<Notifier>>,
     retention: Duration,
     forwarder: Forwarder,
@@ -101,8 +102,9 @@ impl Front {
         let scheduler = &config.scheduler;
         let connect = |github| GitHub::new(github, Some(scheduler.repos.clone()), mirrors.clone()).map(Arc::new);
         let github = config.github.clone().map(connect).transpose()?;
-        let webhook_secret = config.github.as_ref().and_then(|github| github.webhook_secret_env.as_deref());
-        let webhook_secret = webhook_secret.map(secret_in).transpose().context("the webhook has no secret")?;
+        let webhook_secret = config.github.as_ref().and_then(|github| github.webhook_secret.as_ref());
+        let webhook_secret = webhook_secret.map(Secret::read).transpose().context("the webhook has no secret")?;
+        let sign_in = github.as_ref().map(SignIn::new).transpose()?.flatten();
         let notifier = |variable| Notifier::from_env(variable, scheduler.public_url.clone()).map(Arc::new);
         let notifier = scheduler.notify_url_env.as_deref().map(notifier).transpose()?;
         let planners = watch::Sender::new(planner(config, &mirrors, github.clone())?);
@@ -119,6 +121,7 @@ impl Front {
             address,
             reloadable,
             webhook_secret,
+            sign_in,
             notifier,
             retention: scheduler.retention(),
             forwarder,
@@ -138,7 +141,7 @@ impl Front {
         let Reloadable { planners, github, tokens, .. } = self.reloadable;
         let (writer, handle) =
             Writer::load(planners.subscribe(), store.clone(), link, scope, self.notifier.clone()).await?;
-        let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), tokens));
+        let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), tokens, self.sign_in));
         parts.spawn(writer.run(stop));
         parts.spawn(writer::forget_after(handle.clone(), self.retention));
         if let Some(notifier) = self.notifier {

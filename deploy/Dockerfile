@@ -1,14 +1,14 @@
 # From the repository's root: docker build -f deploy/Dockerfile --target worker -t brake1-worker .
 
-FROM rust:1.95-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     cargo build --locked --release --package brake1 && cp target/release/brake1 /brake1
 
-FROM node:24-trixie-slim AS claude
+FROM node:26-trixie-slim AS claude
 # The version that tests/run tests.
-ARG CLAUDE_VERSION=2.1.358
+ARG CLAUDE_VERSION=2.1.361
 WORKDIR /claude
 # install.cjs puts the native program in place, which needs no Node.
 RUN npm install --prefix . --no-audit --no-fund --ignore-scripts "@anthropic-ai/claude-code@$CLAUDE_VERSION" \

@@ -63,11 +63,15 @@ fn is_name(text: &str) -> bool {
 
 validated_string!(
     /// The full name of a git object.
-    Sha, "a full git object name", |text| matches!(text.len(), 40 | 64) && is_hex(text)
+    Sha,
+    "a full git object name",
+    |text| matches!(text.len(), 40 | 64) && is_hex(text)
 );
 validated_string!(
     /// A SHA-256 of content.
-    Digest, "a digest", |text| text.len() == 64 && is_hex(text)
+    Digest,
+    "a digest",
+    |text| text.len() == 64 && is_hex(text)
 );
 validated_string!(ReviewId, "a review id; `brake1 list` shows them", is_name);
 validated_string!(PoolName, "a pool name: use up to 64 letters, digits, `-` and `_`", is_name);

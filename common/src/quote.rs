@@ -69,7 +69,7 @@ mod tests {
             "```c\nif a {\nb();\n```",
             "`if a { b();`",
         ] {
-            assert_eq!(file.find(quote), [2..=4], "{quote}");
+            assert_eq!(file.find(quote), Vec::from_iter(Some(2..=4)), "{quote}");
         }
     }
 

@@ -2,7 +2,6 @@
 //!
 //! `cargo bench --bench overhead` uses generated repositories. `-- DIR BASE HEAD` uses a change of your own, and
 //! `--features services` under `tests/run --exec` adds a fleet.
-#![expect(clippy::unwrap_used, reason = "a benchmark that cannot set itself up should stop")]
 
 use std::{
     fmt::Write as _,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use brake1_testing::{Mode, Process, Visit, World, eventually};
+use brake1_testing::{Mode, Process, Visit, World};
 use serde_json::json;
 
 #[test]
@@ -14,10 +14,18 @@ fn flood_of_unknown_tokens_is_refused_and_locks_nobody_out() {
     let mut world = World::new(Mode::Serve);
     let (mut flood, mut browser, mut lead) = (Visit::new(&world), Visit::new(&world), Visit::new(&world));
     flood.headers = vec![("authorization", "Bearer guessed-value")];
-    let refusal = eventually("the API refuses", || Some(flood.get("/api/v1/pools")).filter(|own| own.code != 401));
+    browser.get("/sign-in");
+    let started = Instant::now();
+    let guesses = Vec::from_iter((0..100).map(|number| {
+        let (mut flood, mut browser) = (flood.clone(), browser.clone());
+        std::thread::spawn(move || {
+            if number % 2 == 0 { flood.get("/api/v1/pools") } else { browser.post("/sign-in", &[("token", "guess")]) }
+        })
+    }));
+    let answers = Vec::from_iter(guesses.into_iter().map(|guess| guess.join().unwrap()));
+    assert!(started.elapsed() >= Duration::from_secs(1), "a wrong token is slowed");
+    let refusal = answers.into_iter().find(|answer| answer.code != 401).unwrap();
     assert_eq!(refusal.says(429, &["too many unknown", "try again in 1 s"]).header("retry-after"), "1");
-    let refusal = eventually("the form refuses", || Some(browser.sign_in("guess", "/")).filter(|own| own.code != 401));
-    assert_eq!(refusal.says(429, &["too many unknown", "name=\"token\""]).header("retry-after"), "1");
 
     assert_eq!(world.get("/api/v1/pools", Some("viewer-secret")).0, 200);
     assert_eq!(lead.sign_in("human-secret", "/").code, 303);

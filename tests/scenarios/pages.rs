@@ -134,7 +134,7 @@ fn outsiders_pull_request_is_approved_from_its_page_and_findings_link_to_their_l
     hub.wait_for_comments(1);
     let page = lead.get(&review).says(200, &["Accept F1 F2", "quote not found"]);
     let links = page.between(&format!("href=\"{}", hub.github.url), "\"");
-    assert_eq!(links, ["/git/acme/app/pull/1".to_owned(), format!("/git/acme/app/blob/{head}/a.txt#L3")]);
+    assert_eq!(links, ["/git/acme/app/pull/1".to_owned(), format!("/git/acme/app/blob/{head}/a.txt?plain=1#L3")]);
 }
 
 #[test]

@@ -12,8 +12,10 @@ fn session_outlives_its_scheduler_and_ends_at_sign_out(mode: Mode) {
     let mut lead = Visit::new(&world);
     lead.cookies = cookies;
     lead.get("/").says(200, &["Sign out"]);
+    let mut copy = lead.clone();
+    lead.post("/sign-out", &[("csrf", "another's")]).says(403, &[]);
     assert!(lead.post("/sign-out", &[("csrf", &csrf)]).header("set-cookie").contains("Max-Age=0"));
-    assert_eq!(lead.get("/").code, 401);
+    assert_eq!([lead.get("/").code, copy.get("/").code], [401; 2]);
 }
 
 #[cfg(feature = "services")]

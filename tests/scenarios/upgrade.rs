@@ -70,7 +70,7 @@ fn assert_shown_as_before(review: &Review, sample: &Value) {
     }
     let gate = gate(Stored { reviews: vec![review.clone()], ..Stored::default() });
     let review = gate.review(review.id()).unwrap();
-    let posting = Posting::of(review, gate.shared(), NOW).map(|posting| {
+    let posting = Posting::of(review, &gate, NOW).map(|posting| {
         let refusals: Vec<_> = posting.replies.iter().flat_map(|reply| &reply.refusals).map(view::refusal).collect();
         json!({ "escalation": posting.escalation, "is_in_transit": posting.is_in_transit, "refusals": refusals })
     });

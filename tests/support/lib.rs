@@ -30,7 +30,7 @@ use std::{
 pub use self::{
     browser::{Browser, Key},
     chat::Chat,
-    github::{Access, Auth, OnGitHub, PERSONAL_TOKEN, Pull, WEBHOOK_SECRET},
+    github::{Access, Auth, OnGitHub, PERSONAL_TOKEN, Pull, SIGN_IN_KEYS, WEBHOOK_SECRET},
     model::{Bill, Job, Model, Reply},
     openapi::OpenApi,
     own_service::OwnService,

@@ -24,8 +24,12 @@ pub struct Answer {
 
 impl Visit {
     pub fn new(world: &World) -> Self {
+        Self::at(&world.url)
+    }
+
+    pub fn at(url: &str) -> Self {
         let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none());
-        Self { url: world.url.clone(), http: http.build().unwrap(), cookies: BTreeMap::new(), headers: Vec::new() }
+        Self { url: url.to_owned(), http: http.build().unwrap(), cookies: BTreeMap::new(), headers: Vec::new() }
     }
 
     #[track_caller]
@@ -45,8 +49,13 @@ impl Visit {
     }
 
     pub fn post(&mut self, path: &str, fields: &[(&str, &str)]) -> Answer {
-        let encoded = reqwest::Url::parse_with_params(&self.url, fields).unwrap();
-        self.send(self.http.post(format!("{}{path}", self.url)).body(encoded.query().unwrap_or_default().to_owned()))
+        let encoded = reqwest::Url::parse_with_params("http://form.invalid", fields).unwrap();
+        self.send(
+            self.http
+                .post(format!("{}{path}", self.url))
+                .header("content-type", "application/x-www-form-urlencoded")
+                .body(encoded.query().unwrap_or_default().to_owned()),
+        )
     }
 
     /// The hidden field that ties a form to this sign-in.

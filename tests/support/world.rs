@@ -1,10 +1,6 @@
 //! One scenario's repository, model, configuration and processes.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -167,8 +163,7 @@ impl World {
 
     /// brake1 with nothing of the caller's environment but the PATH, and no flags added.
     pub fn bare(&self, args: &[&str]) -> Command {
-        let test_binary = std::env::current_exe().unwrap();
-        let mut command = Command::new(test_binary.parent().and_then(Path::parent).unwrap().join("brake1"));
+        let mut command = Command::new(std::env::var_os("CARGO_BIN_EXE_brake1").expect("cargo runs the tests"));
         command.args(args).current_dir(&self.repo.dir).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home")).env("TZ", "UTC");
         command.env("BRAKE1_CONFIG", self.path("config.toml")).env("MODEL_KEY", API_KEY);

@@ -1,11 +1,8 @@
 //! How much of the disk the mirrors and their checkouts may take.
 
-use std::{
-    os::unix::fs::MetadataExt as _,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
+use walkdir::{WalkDir, os::unix::MetadataExt as _};
 
 /// The cache gives way before its disk is full, whatever its bound.
 const SPARE_BYTES: u64 = 500_000_000;

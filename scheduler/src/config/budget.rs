@@ -96,10 +96,19 @@ impl Window {
 }
 
 /// A glob over a repository's URL, or over its last parts, as in `acme/*`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
 pub struct RepoPattern {
     text: String,
     globs: Globs,
+}
+
+impl TryFrom<String> for RepoPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::new(&text)
+    }
 }
 
 impl RepoPattern {

@@ -7,6 +7,7 @@ mod glob;
 pub mod policy;
 mod pool_list;
 mod repo_url;
+mod secret;
 mod services;
 mod settings;
 pub(crate) mod toml_file;
@@ -28,7 +29,9 @@ use brake1_common::{
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-pub use self::{budget::*, github::*, glob::Globs, pool_list::PoolList, repo_url::*, services::*, settings::Settings};
+pub use self::{
+    budget::*, github::*, glob::Globs, pool_list::PoolList, repo_url::*, secret::*, services::*, settings::Settings,
+};
 use self::{
     policy::{Defaults, MAX_EVALUATORS, WrittenPolicy},
     toml_file::TomlFile,
@@ -134,12 +137,11 @@ impl Config {
             *path = dir.join(&path);
         }
         let lease = written.lease.map_or(Duration::from_secs(30), |lease| lease.get_ref().0);
-        let github = written
-            .github
-            .as_ref()
-            .map(|github| github.get_ref().resolve(&dir).map_err(|fault| file.error_at(github.span().start, fault)));
-        let public_url = written.scheduler.public_url.clone();
-        let github = github.transpose()?.map(|github| GithubConfig { public_url, ..github });
+        let resolve = |github: &Spanned<WrittenGithub>| {
+            let resolved = github.get_ref().resolve(&dir, written.scheduler.public_url.clone());
+            resolved.map_err(|fault| file.error_at(github.span().start, fault))
+        };
+        let github = written.github.as_ref().map(resolve).transpose()?;
         let timing = github.clone().unwrap_or_default();
         let table: toml::Table = file.parse()?;
         let settings = Settings {
@@ -147,6 +149,7 @@ impl Config {
                 ["policy", "apply", "floor"].map(|key| serde_json::json!(table.get(key)).to_string()),
             ),
             sweep: timing.sweep,
+            obeys_edits: !timing.author_bots.is_empty(),
             ci_quiet: timing.ci_quiet,
             ci_timeout: timing.ci_timeout,
             floor: written.floor.map_or(3, Spanned::into_inner),
@@ -207,8 +210,8 @@ impl Config {
 
     /// This configuration, with the timing that the service was started with.
     pub fn timed_as(mut self, started: &Self) -> Self {
-        let Settings { lease, watch_interval, sweep, ci_quiet, ci_timeout, .. } = started.settings;
-        self.settings = Settings { lease, watch_interval, sweep, ci_quiet, ci_timeout, ..self.settings };
+        let Settings { lease, watch_interval, sweep, obeys_edits, ci_quiet, ci_timeout, .. } = started.settings;
+        self.settings = Settings { lease, watch_interval, sweep, obeys_edits, ci_quiet, ci_timeout, ..self.settings };
         self
     }
 }

@@ -146,8 +146,10 @@ keys! {
     exempt: PathGlobs = PathGlobs::default(),
     generated: PathGlobs = lock_files(),
     authors: Vec<String> = Vec::new(),
+    labels: Vec<String> = Vec::new(),
     escalate_to: Vec<Mention> = Vec::new(),
     required_checks: Vec<String> = Vec::new(),
+    ignored_checks: Vec<String> = ["policy-bot*", "tide"].map(String::from).into(),
     axes: Axes = Axes::default(),
 }
 
@@ -285,6 +287,10 @@ impl Defaults {
         policy.evaluators = policy.evaluators.max(settings.floor);
         policy.overlay(written, &[]);
         Ok(Self { policy, locked: written.locked.clone().map(Spanned::into_inner).unwrap_or_default() })
+    }
+
+    pub fn without_a_file(&self) -> &Policy {
+        &self.policy
     }
 
     /// The policy of a repository whose file, called `name` in errors, holds `bytes`.

@@ -15,6 +15,10 @@ impl PoolList {
         &self[(slot as usize).saturating_sub(1) % evaluators.max(1) % self.len()]
     }
 
+    pub fn of_panel(&self, evaluators: usize) -> Vec<&PoolName> {
+        self.iter().cycle().take(evaluators).collect()
+    }
+
     /// The first pool also runs the recurrence check.
     pub fn first(&self) -> &PoolName {
         &self[0]

@@ -2,12 +2,16 @@
 
 use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, time::Duration};
 
-use anyhow::{Context as _, bail, ensure};
-use brake1_common::{ids::ReviewId, text};
+use anyhow::{Context as _, bail};
+use brake1_common::ids::ReviewId;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::glob::Globs;
+use super::{
+    budget::RepoPattern,
+    glob::Globs,
+    secret::{Secret, secret_in},
+};
 
 const CACHE_GB: NonZeroU16 = NonZeroU16::new(20).expect("20 is not zero");
 
@@ -43,8 +47,12 @@ impl TryFrom<String> for PublicUrl {
 }
 
 impl PublicUrl {
+    pub fn with_path(&self, path: &str) -> String {
+        format!("{}{path}", self.0)
+    }
+
     pub fn of_review(&self, id: &ReviewId) -> String {
-        format!("{}/reviews/{id}", self.0)
+        self.with_path(&format!("/reviews/{id}"))
     }
 }
 
@@ -61,6 +69,8 @@ pub enum Role {
 pub struct Token {
     pub name: String,
     pub role: Role,
+    /// Without this list, the token is for every repository.
+    pub repos: Option<Vec<RepoPattern>>,
     env: Option<String>,
     /// A file is read again at each reload, which a process's environment cannot be.
     pub(super) file: Option<PathBuf>,
@@ -70,11 +80,7 @@ impl Token {
     pub fn secret(&self) -> anyhow::Result<SecretString> {
         match (&self.env, &self.file) {
             (Some(variable), None) => secret_in(variable),
-            (None, Some(file)) => {
-                // The name is not repeated, since it may be the token itself, written here by mistake.
-                let bytes = std::fs::read(file).context("cannot read its `file`")?;
-                Ok(text::decode(&bytes).trim().into())
-            }
+            (None, Some(file)) => Secret::File(file.clone()).read(),
             _ => bail!("give it either `env` or `file`"),
         }
     }
@@ -151,14 +157,4 @@ impl Service {
     pub fn url(&self, of: &str) -> anyhow::Result<SecretString> {
         secret_in(&self.url_env).with_context(|| format!("the URL of {of} is missing"))
     }
-}
-
-/// Surrounding white space is dropped, as a secret that came from a file tends to end in a newline.
-pub fn secret_in(variable: &str) -> anyhow::Result<SecretString> {
-    // What is no variable's name may be the secret itself, written here by mistake.
-    let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    ensure!(is_name, "the configuration must name an environment variable here, not hold the value");
-    let value = std::env::var(variable).unwrap_or_default();
-    ensure!(!value.trim().is_empty(), "set the environment variable {variable}");
-    Ok(value.trim().into())
 }

@@ -22,6 +22,8 @@ pub struct Settings {
     pub watch_interval: Duration,
     /// A pull request that waits for something is read this often, in case no webhook tells of it.
     pub sweep: Duration,
+    /// Some bot may give a command by editing its comment, which no sweep sees.
+    pub obeys_edits: bool,
     /// CI must have been quiet for this long to be called green.
     pub ci_quiet: Duration,
     pub ci_timeout: Duration,

@@ -1,6 +1,6 @@
 //! The API's operations. Each one's attribute gives both its route and its entry in the OpenAPI description.
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use brake1_common::ids::{PoolName, ReviewId};
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,7 +24,8 @@ use crate::{
 
 type Reply<T> = Result<Json<T>, Failure>;
 
-pub(super) fn routes() -> OpenApiRouter<Handle> {
+/// Each operation gets a handle that reaches no further than its token.
+pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S> {
     OpenApiRouter::new()
         .routes(routes!(list_reviews, open_review))
         .routes(routes!(get_review))
@@ -54,7 +55,7 @@ struct ListQuery {
     responses((status = OK, description = "The reviews", body = Vec<Status>), Failure)
 )]
 async fn list_reviews(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Extension(actor): Extension<Actor>,
     Params(query): Params<ListQuery>,
 ) -> Result<impl axum::response::IntoResponse, Failure> {
@@ -89,7 +90,7 @@ impl Brevity {
     responses((status = OK, description = "The review, once its policy is read", body = Status), Failure, PostFailure)
 )]
 async fn open_review(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Extension(actor): Extension<Actor>,
     Params(brevity): Params<Brevity>,
     Body(wanted): Body<Wanted>,
@@ -113,7 +114,7 @@ struct StatusQuery {
     responses((status = OK, description = "The review", body = Status), Failure)
 )]
 async fn get_review(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Named(id): Named<ReviewId>,
     Extension(actor): Extension<Actor>,
     Params(query): Params<StatusQuery>,
@@ -133,7 +134,7 @@ async fn get_review(
     responses((status = OK, description = "The review after the move", body = Status), Failure, PostFailure)
 )]
 async fn make_move(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Named(id): Named<ReviewId>,
     Extension(actor): Extension<Actor>,
     Params(brevity): Params<Brevity>,
@@ -148,7 +149,7 @@ async fn make_move(
     responses((status = OK, description = "The jobs, with credentials masked", body = Transcripts), Failure)
 )]
 async fn get_transcripts(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Named(id): Named<ReviewId>,
     Params(wanted): Params<WantedJobs>,
 ) -> Reply<Transcripts> {
@@ -160,7 +161,7 @@ async fn get_transcripts(
     get, path = "/review-id", params(Wanted),
     responses((status = OK, description = "The id", body = ReviewId, content_type = "application/json"), Failure)
 )]
-async fn get_review_id(State(handle): State<Handle>, Params(wanted): Params<Wanted>) -> Reply<ReviewId> {
+async fn get_review_id(Extension(handle): Extension<Handle>, Params(wanted): Params<Wanted>) -> Reply<ReviewId> {
     Ok(Json(handle.id(&wanted).await?))
 }
 
@@ -169,7 +170,7 @@ async fn get_review_id(State(handle): State<Handle>, Params(wanted): Params<Want
     post, path = "/dry-runs", request_body = Wanted,
     responses((status = OK, description = "What would be sent", body = DryRun), Failure, PostFailure)
 )]
-async fn dry_run(State(handle): State<Handle>, Body(wanted): Body<Wanted>) -> Reply<DryRun> {
+async fn dry_run(Extension(handle): Extension<Handle>, Body(wanted): Body<Wanted>) -> Reply<DryRun> {
     Ok(Json(handle.dry_run(&wanted).await?))
 }
 
@@ -178,7 +179,7 @@ async fn dry_run(State(handle): State<Handle>, Body(wanted): Body<Wanted>) -> Re
     get, path = "/policy", params(Wanted),
     responses((status = OK, description = "The policy", body = PolicyInForce), Failure)
 )]
-async fn get_policy(State(handle): State<Handle>, Params(wanted): Params<Wanted>) -> Reply<PolicyInForce> {
+async fn get_policy(Extension(handle): Extension<Handle>, Params(wanted): Params<Wanted>) -> Reply<PolicyInForce> {
     Ok(Json(handle.policy(&wanted).await?))
 }
 
@@ -187,13 +188,13 @@ async fn get_policy(State(handle): State<Handle>, Params(wanted): Params<Wanted>
     get, path = "/report", params(Query),
     responses((status = OK, description = "The report", body = Report), Failure)
 )]
-async fn get_report(State(handle): State<Handle>, Params(query): Params<Query>) -> Reply<Report> {
+async fn get_report(Extension(handle): Extension<Handle>, Params(query): Params<Query>) -> Reply<Report> {
     Ok(Json(handle.report(&query).await?))
 }
 
 /// Shows the pools, budgets and workers
 #[utoipa::path(get, path = "/pools", responses((status = OK, description = "The fleet", body = Overview), Failure))]
-async fn get_pools(State(handle): State<Handle>) -> Reply<Overview> {
+async fn get_pools(Extension(handle): Extension<Handle>) -> Reply<Overview> {
     Ok(Json(handle.overview().await?))
 }
 
@@ -203,7 +204,7 @@ async fn get_pools(State(handle): State<Handle>) -> Reply<Overview> {
     responses((status = OK, description = "The fleet after the order", body = Overview), Failure, PostFailure)
 )]
 async fn give_order(
-    State(handle): State<Handle>,
+    Extension(handle): Extension<Handle>,
     Named(pool): Named<PoolName>,
     Extension(actor): Extension<Actor>,
     Body(order): Body<PoolOrder>,

@@ -57,6 +57,7 @@ impl From<Error> for Failure {
         let code = match &error {
             Error::Refused(Refusal::NoSuchReview(_)) => StatusCode::NOT_FOUND,
             Error::Refused(Refusal::NeedsHuman(_) | Refusal::Viewer) => StatusCode::FORBIDDEN,
+            Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::Refused(_) => StatusCode::CONFLICT,
             Error::Invalid(cause) if cause.is::<NotAllowed>() => StatusCode::FORBIDDEN,
             Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
@@ -85,7 +86,10 @@ impl IntoResponses for Failure {
         described(&[
             (StatusCode::BAD_REQUEST, "The query or the body is malformed"),
             (StatusCode::UNAUTHORIZED, "The token is missing or unknown"),
-            (StatusCode::FORBIDDEN, "The token's role may not do this, or the server may not read that repository"),
+            (
+                StatusCode::FORBIDDEN,
+                "The token's role or its `repos` do not allow this, or the server may not read that repository",
+            ),
             (StatusCode::NOT_FOUND, "Nothing has that name"),
             (
                 StatusCode::UNPROCESSABLE_ENTITY,

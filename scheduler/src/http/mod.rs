@@ -1,4 +1,4 @@
-//! All that a scheduler serves to people and programs: JSON under /api/v1 and the pages, both behind tokens.
+//! All that a scheduler serves to people and programs: JSON under /api/v1 and the pages, each within its caller's reach.
 
 mod api;
 mod extract;
@@ -8,6 +8,8 @@ mod pages;
 mod standby;
 mod tokens;
 mod webhook;
+
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -23,10 +25,13 @@ use utoipa::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::{failure::ErrorBody, gauges::refresh_gauges, standby::Forwarder, tokens::Tokens, webhook::webhook};
+pub use self::{
+    failure::ErrorBody, gauges::refresh_gauges, pages::create_app, standby::Forwarder, tokens::Tokens, webhook::webhook,
+};
 use self::{failure::Failure, tokens::bearer};
 use crate::{
     config::Role,
+    forge::github::SignIn,
     rules::review::Refusal,
     writer::{Error, Handle},
 };
@@ -40,7 +45,7 @@ use crate::{
 )]
 struct Description;
 
-pub fn routes(handle: Handle, tokens: Tokens) -> Router {
+pub fn routes(handle: Handle, tokens: Tokens, sign_in: Option<Arc<SignIn>>) -> Router {
     let (api, mut description) =
         OpenApiRouter::with_openapi(Description::openapi()).merge(api::routes()).split_for_parts();
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -51,23 +56,29 @@ pub fn routes(handle: Handle, tokens: Tokens) -> Router {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method; see /api/v1/openapi.json")
         })
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "the API has no such route; see /api/v1/openapi.json"))
-        .layer(middleware::from_fn_with_state(tokens.clone(), authenticate));
+        .layer(middleware::from_fn_with_state((handle.clone(), tokens.clone()), authenticate));
     Router::new()
         .nest("/api/v1", api)
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state(handle.clone())
-        .merge(pages::routes(handle, tokens))
+        .merge(pages::routes(handle, tokens, sign_in))
 }
 
 /// The API takes no cookie, so no other site can make a browser call the API.
-async fn authenticate(State(tokens): State<Tokens>, mut request: Request, next: Next) -> Result<Response, Failure> {
+async fn authenticate(
+    State((handle, tokens)): State<(Handle, Tokens)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
     let missing = || Failure::new(StatusCode::UNAUTHORIZED, "the token is missing; set BRAKE1_TOKEN");
-    let actor = tokens.admit(bearer(request.headers()).ok_or_else(missing)?, "set BRAKE1_TOKEN")?.actor.clone();
-    if actor.role == Role::Viewer && !request.method().is_safe() {
+    let token = bearer(request.headers()).ok_or_else(missing)?.to_owned();
+    let holder = tokens.admit(&token, "set BRAKE1_TOKEN").await?;
+    if holder.actor.role == Role::Viewer && !request.method().is_safe() {
         return Err(Error::Refused(Refusal::Viewer).into());
     }
-    request.extensions_mut().insert(actor);
+    request.extensions_mut().insert(holder.actor.clone());
+    request.extensions_mut().insert(handle.within(holder.reach.clone()));
     Ok(next.run(request).await)
 }
 

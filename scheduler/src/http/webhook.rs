@@ -16,7 +16,7 @@ use sha2::Sha256;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::extract::header;
-use crate::forge::github::{Event, Intake};
+use crate::forge::github::{Event, Intake, WEBHOOK_PATH};
 
 /// GitHub sends nothing larger.
 const MAX_BODY_BYTES: usize = 25 << 20;
@@ -29,7 +29,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(10);
 type Answer = (StatusCode, &'static str);
 
 pub fn webhook(intake: Arc<Intake>, secret: SecretString) -> Router {
-    Router::new().route("/webhooks/github", post(receive)).with_state((intake, secret, Arc::new(Room::new(ROOM_BYTES))))
+    Router::new().route(WEBHOOK_PATH, post(receive)).with_state((intake, secret, Arc::new(Room::new(ROOM_BYTES))))
 }
 
 /// Bounds the bodies in memory. Anyone can send one, and only a whole one can be compared with its signature.

@@ -28,7 +28,7 @@ use crate::{
     config::{Config, Settings},
     rules::{
         Opening,
-        reads::{Plan, PlanRequest, Position, Problem, Read, Seen, Subject, Trial, Wants},
+        reads::{Plan, PlanRequest, Position, Problem, Read, Seen, Skip, Subject, Trial, Wants, Work},
         review::{News, Reading, Review},
     },
     view::words::short_name,
@@ -71,6 +71,12 @@ impl Planner {
 
     pub fn forge(&self, subject: &Subject) -> anyhow::Result<&dyn Forge> {
         self.forges.of(subject.pull.is_some())
+    }
+
+    /// The URL of the repository that is asked for.
+    pub fn url_of(&self, wanted: &Wanted) -> String {
+        let of_pull = wanted.pull.as_ref().zip(self.config.github.as_ref());
+        of_pull.map_or_else(|| wanted.repo.clone(), |(pull, github)| format!("{}/{}", github.git_url, pull.repo))
     }
 
     fn trial(&self, no_apply: bool) -> Trial {
@@ -143,11 +149,11 @@ impl Planner {
             let is_merged = read.asks_if_merged && !matches!(forge.was_merged(subject).await, Ok(Some(false)));
             return Ok(Seen::Gone { is_merged }.into());
         };
-        if let Wants::Skip { is_in_doubt } = read.wants {
+        if let Wants::Skip { is_in_doubt, has_had_round } = read.wants {
             if !is_in_doubt && !position.is_in_target() {
                 return Ok(Seen::At(position).into());
             }
-            let request = PlanRequest { trial: self.trial(false), ..PlanRequest::default() };
+            let request = PlanRequest { trial: self.trial(false), has_had_round, ..PlanRequest::default() };
             return Ok(Seen::Planned(self.plan(subject, position, request, stores).await?).into());
         }
         Ok(match (forge.news(&read, &position).await, read.wants) {
@@ -174,6 +180,7 @@ impl Planner {
         let inputs = (&position, &since, &asked.earlier, &asked.sizing, &asked.intent, &asked.trial);
         match asked.last_plan.take().filter(|last| {
             (&last.position, &last.since, &last.earlier, &last.sizing, &last.intent, &last.terms.trial) == inputs
+                && !(asked.has_had_round && matches!(last.work, Work::Skip(Skip::Unlabelled)))
         }) {
             Some(plan) => Ok(plan),
             None => self.plan_afresh(subject, position, asked, stores).await.map(Arc::new),

@@ -4,7 +4,7 @@ use anyhow::{Context as _, bail};
 use brake1_common::{
     git::{Blob, ChangedFile, Objects, Patch},
     ids::{FindingId, Sha},
-    instrument::{Decision, Finding},
+    instrument::{Baseline, Decision, Finding},
     quote::Searchable,
     text,
 };
@@ -73,7 +73,7 @@ impl Planner {
         asked: PlanRequest,
         stores: Stores<'_>,
     ) -> anyhow::Result<Plan> {
-        let PlanRequest { trial, earlier, intent, sizing, past, carriable, .. } = asked;
+        let PlanRequest { trial, earlier, intent, sizing, past, carriable, has_had_round, .. } = asked;
         let git = self.forge(subject)?.git(subject, &position).await?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
@@ -100,7 +100,7 @@ impl Planner {
             instruments,
             carries: None,
         };
-        if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref()) {
+        if let Some(skip) = Skip::of(&policy, &files, plan.position.pull.as_ref(), has_had_round) {
             return Ok(Plan { work: Work::Skip(skip), ..plan });
         }
         if let Some(fault) = policy::fault_of(&policy.pool, self.settings()) {
@@ -109,9 +109,17 @@ impl Planner {
         instrument::check_size(&files)?;
 
         let base = Context::read(&tip, &policy.context, &files, &mut objects).await?;
-        let changed = Context::read(&tip.with(&files), &policy.context, &files, &mut objects).await?;
+        // A layer of a stack answers for what the layers below it have done to the rules.
+        let of_stack = match plan.position.below() {
+            Some(below) => {
+                Some(git.changed_files(&Baseline { base: below.stack_base.clone(), ..baseline.clone() }).await?)
+            }
+            None => None,
+        };
+        let edited = of_stack.as_ref().unwrap_or(&files);
+        let changed = Context::read(&tip.with(edited), &policy.context, &files, &mut objects).await?;
         let is_instruction = |path| policy.context.kind_of(path).is_some();
-        let edits_instructions = base != changed || files.iter().flat_map(ChangedFile::paths).any(is_instruction);
+        let edits_instructions = base != changed || edited.iter().flat_map(ChangedFile::paths).any(is_instruction);
         let axes = policy.axes.asked_of(&files, edits_instructions);
 
         let by_operator = self.config.apply == Apply::Never;
@@ -193,6 +201,7 @@ impl Planner {
             advisory: policy.mode == Mode::Advisory,
             escalate_to: policy.escalate_to.iter().take(MAX_MENTIONS).map(|mention| mention.0.clone()).collect(),
             required_checks,
+            ignored_checks: policy.ignored_checks.clone(),
             trial,
             operators_policy: Some(self.settings().policy_digest.clone()),
             deviations: self.trial_policy.iter().map(tried).collect(),

@@ -90,7 +90,8 @@ impl Planner {
         }
         let past = named.existing.as_ref().map(Review::past).unwrap_or_default();
         let carriable = named.existing.as_ref().and_then(Review::carriable);
-        let asked = PlanRequest { trial, earlier, sizing, past, carriable, ..PlanRequest::default() };
+        let has_had_round = named.existing.as_ref().is_some_and(|review| !review.history().rounds.is_empty());
+        let asked = PlanRequest { has_had_round, trial, earlier, sizing, past, carriable, ..PlanRequest::default() };
         let plan = self.plan(&subject, position, asked, stores).await?;
         let carried = named.existing.as_ref().and_then(|review| review.round_carried_by(&plan, self.settings()));
         let (reason, evaluators, panels) = match &plan.work {
@@ -103,7 +104,7 @@ impl Planner {
         let instruments = || plan.instruments.iter().map(|(_, instrument)| instrument);
         let is_first_round = plan.earlier.is_empty();
         let list = &plan.terms.pool;
-        let pools = Vec::from_iter((1..=evaluators as u32).map(|slot| list.of_slot(slot, evaluators)));
+        let pools = list.of_panel(evaluators);
         let of_panel = |sent| estimates(sent, &pools, is_first_round, self.settings()).into_iter().sum::<Money>();
         let estimated: Money = instruments().take(panels.len()).map(|sent| of_panel(sent)).sum();
         let models = BTreeSet::from_iter(self.settings().listed(list).map(|pool| &pool.model));

@@ -171,15 +171,6 @@ impl Gate {
         self.heads.get(&repo).into_iter().flatten().filter_map(|(_, id)| self.review(id))
     }
 
-    /// The open reviews of a head. All of them must pass, so the one that is furthest from that comes first.
-    pub fn sharing_head(&self, repo: u64, head: &Sha, now: Timestamp) -> Vec<&Review> {
-        let mut sharing: Vec<_> = self.pulls_in(repo).filter(|own| own.position().baseline.head == *head).collect();
-        sharing.sort_by_key(|own| {
-            (own.clearance(&own.state(&self.shared, now)), own.subject().pull.map(|pull| pull.number))
-        });
-        sharing
-    }
-
     pub fn apply(&mut self, command: Command, now: Timestamp) -> Result<(), Refusal> {
         self.set_time(now);
         match command {
@@ -359,7 +350,7 @@ impl Gate {
 
     fn index_head(&mut self, id: &ReviewId) {
         let Some(Tracked { review, head, .. }) = self.reviews.get_mut(id).map(AsMut::as_mut) else { return };
-        let current = Some(&review.position().baseline.head).filter(|_| !review.is_closed());
+        let current = (!review.is_closed()).then_some(&review.position().baseline.head);
         let Some(pull) = review.subject().pull.filter(|_| head.as_ref() != current) else { return };
         let heads = self.heads.entry(pull.repo).or_default();
         if let Some(left) = std::mem::replace(head, current.cloned()) {

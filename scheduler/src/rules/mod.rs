@@ -3,6 +3,7 @@
 
 mod fair_queue;
 mod gate;
+mod heads;
 pub mod money;
 pub mod pools;
 pub mod reads;
@@ -10,3 +11,4 @@ mod retiming;
 pub mod review;
 
 pub use self::gate::{Changes, Command, Gate, Listed, Opening, PoolOrder, Stored};
+pub use self::heads::StackWait;

@@ -131,17 +131,20 @@ structs! { reads:
     Position { baseline: Baseline, tree: Sha, tip: Sha, pull: Option<Pull> }
     Pull {
         repo_name: String, url: String, target: String, source: String, own_branch: Option<String>, author: String,
-        may_write: bool, draft: bool, description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool, activity: Option<Timestamp>
+        may_write: bool, draft: bool, description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool,
+        activity: Option<Timestamp>, labels: Vec<String>, below: Option<LayerBelow>
     }
+    LayerBelow { branch: String, tip: Sha, stack_base: Sha }
     Contents { tree: Sha, description: Option<Digest> }
     Intent { of: Contents, text: String }
-    Bookmark { last_comment: u64, written_at: Option<Timestamp>, activity: Option<Timestamp> }
+    Bookmark { last_comment: u64, written_at: Option<Timestamp>, activity: Option<Timestamp>, commands: Vec<ReadCommand> }
+    ReadCommand { comment: u64, text: Digest }
     Trial { policy: Option<Digest>, no_apply: bool }
     Terms {
         pool: PoolList, max_rounds: Option<usize>, hold_on_rejections: bool, advisory: bool, escalate_to: Vec<String>,
         required_checks: Vec<String>, trial: Trial, deviations: Vec<String>, confidence: Confidence, unsent: Vec<String>,
         still_quoted: Vec<FindingId>, strict_rounds: Option<usize>, escalate_after: Option<usize>,
-        operators_policy: Option<Digest>
+        operators_policy: Option<Digest>, ignored_checks: Vec<String>
     }
     RefusedApply { rules: Vec<String>, by_operator: bool }
     Audit { evaluators: usize, panels: Vec<Panel>, divided: Vec<Panel>, made_from: Option<MadeFrom> }
@@ -178,7 +181,7 @@ structs! { review:
     RecurrenceCheck { round: u32, findings: Vec<FindingId>, settled: Vec<FindingId>, attempts: Attempts }
     Attempts { current: u32, allowed: u32 }
     Conversation { bookmark: Bookmark, baseline: Option<Baseline>, replies: Vec<CommentReply> }
-    CommentReply { comment: u64, to: String, role: Role, refusals: Vec<Refusal> }
+    CommentReply { comment: u64, to: String, is_to_bot: bool, role: Role, refusals: Vec<Refusal>, gives_help: bool }
     Round {
         number: u32, baseline: Baseline, #[serde(alias = "draft")] contents: Contents, opened_at: Timestamp,
         ended_at: Option<Timestamp>, audit: Audit, earlier: Vec<Finding>, attempts: Attempts,

@@ -4,6 +4,7 @@ mod credentials;
 mod notices;
 mod overview;
 mod posting;
+mod reach;
 mod reasons;
 mod refusals;
 mod rows;
@@ -16,6 +17,7 @@ pub use self::{
     notices::notice,
     overview::*,
     posting::Posting,
+    reach::{Person, Reach},
     reasons::{carried, refused_apply, skip, unshowable},
     refusals::*,
     rows::*,

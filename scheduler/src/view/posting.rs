@@ -4,8 +4,9 @@ use jiff::Timestamp;
 
 use super::status::Status;
 use crate::rules::{
+    Gate, StackWait,
     reads::{Position, PullId, Subject},
-    review::{Clearance, CommentReply, Escalation, History, Review, Shared},
+    review::{CiWait, Clearance, CommentReply, Escalation, History, Review, State},
 };
 
 pub struct Posting {
@@ -15,6 +16,14 @@ pub struct Posting {
     pub position: Position,
     pub pull: PullId,
     pub clearance: Clearance,
+    pub stack_wait: Option<StackWait>,
+    pub is_advisory: bool,
+    /// The rounds up to this number were followed by a pass.
+    pub passed_rounds: usize,
+    /// The review waits for CI or for its evaluators, and for nothing else.
+    pub is_on_course: bool,
+    pub awaited_checks: Vec<String>,
+    pub has_long_awaited_ci: bool,
     pub is_in_transit: bool,
     pub is_briefly_unreadable: bool,
     pub escalate_to: Vec<String>,
@@ -24,7 +33,8 @@ pub struct Posting {
 }
 
 impl Posting {
-    pub fn of(review: &Review, shared: &Shared, now: Timestamp) -> Option<Self> {
+    pub fn of(review: &Review, gate: &Gate, now: Timestamp) -> Option<Self> {
+        let shared = gate.shared();
         let (state, History { rounds, jobs, findings, terms, .. }) = (review.state(shared, now), review.history());
         let escalation = review.escalations().current().map(|escalation| match escalation {
             Escalation::Recurrence(_) => {
@@ -44,7 +54,20 @@ impl Posting {
             status: Status::in_state(review, &state, ""),
             subject: review.subject().clone(),
             position: review.position().clone(),
-            clearance: review.clearance(&state),
+            clearance: gate.clearance(review, now),
+            stack_wait: gate.stack_wait(review, now),
+            is_advisory: terms.advisory,
+            passed_rounds: review.passed_rounds(),
+            is_on_course: matches!(
+                state,
+                State::Evaluating(_) | State::WaitingCi(CiWait::CiRunning { .. } | CiWait::CiNotYetQuiet { .. })
+            ),
+            awaited_checks: if let State::WaitingCi(CiWait::CiRunning { checks, .. }) = state {
+                checks.clone()
+            } else {
+                Vec::new()
+            },
+            has_long_awaited_ci: review.has_long_awaited_ci(shared, now),
             is_in_transit: review.is_in_transit(shared, now),
             is_briefly_unreadable: review.is_briefly_unreadable(),
             escalate_to: terms.escalate_to.clone(),

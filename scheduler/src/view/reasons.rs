@@ -39,7 +39,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
         State::WaitingApproval(Approval::Apply(refused)) => refused_apply(refused),
         State::WaitingCi(CiWait::Draft) => "the pull request is a draft".into(),
         State::WaitingCi(CiWait::CiFailed(checks)) => format!("CI failed ({})", first_few(checks)),
-        State::WaitingCi(CiWait::CiRunning { .. }) => "CI has not finished".into(),
+        State::WaitingCi(CiWait::CiRunning { checks, .. }) => format!("CI has not finished ({})", first_few(checks)),
         State::WaitingCi(CiWait::CiNotYetQuiet { .. }) => "CI needs a moment to settle".into(),
         State::Paused(pause) => match pause.cause {
             PauseCause::Unfetchable(_) => "no worker can fetch the repository".into(),
@@ -63,7 +63,7 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
 pub(super) fn detail(review: &Review, state: &State) -> Option<String> {
     match state {
         State::Escalated(escalation) => last_stop(review.history(), escalation).map(Stop::detail),
-        State::WaitingCi(CiWait::CiRunning { checks, .. }) => Some(format!(" ({})", first_few(checks))),
+
         State::Paused(pause) => match pause.cause {
             PauseCause::Repository(Problem::Unreadable(problem)) => Some(format!(": {problem}")),
             PauseCause::Repository(Problem::Unplannable(_)) | PauseCause::Stopped => None,
@@ -81,6 +81,7 @@ pub fn skip(skip: Skip, subject: &Subject) -> String {
         Skip::EmptyDiff => format!("the branch changes nothing against {}", short_name(&subject.target)),
         Skip::ModeOff => "the policy's mode is off".into(),
         Skip::OtherAuthor => "its author is not among the policy's `authors`".into(),
+        Skip::Unlabelled => "it has none of the policy's `labels`".into(),
         Skip::Exempt => "the policy exempts every changed file".into(),
     }
 }

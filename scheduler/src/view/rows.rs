@@ -10,13 +10,17 @@ use jiff::Timestamp;
 
 use super::{
     overview::Overview,
+    reach::Reach,
     reasons::reason,
     status::Status,
     words::{pull_name, source_branch},
 };
-use crate::rules::{
-    Gate,
-    review::{Phase, Review},
+use crate::{
+    config::Role,
+    rules::{
+        Gate,
+        review::{Phase, Review},
+    },
 };
 
 const ROWS_ON_A_PAGE: usize = 40;
@@ -61,14 +65,16 @@ pub struct Row {
 pub struct LastSeen {
     pub status: Status,
     pub branch: String,
+    /// The caller's role on this review, where that differs from review to review.
+    pub role: Option<Role>,
     /// When the forge last told where the head is, unless it has not since the scheduler started, or just failed to.
     pub read_at: Option<Timestamp>,
 }
 
 impl LastSeen {
-    pub fn of(review: &Review, gate: &Gate, now: Timestamp) -> Self {
-        let (status, branch) = (Status::of(review, gate.shared(), now), source_branch(review).to_owned());
-        Self { status, branch, read_at: review.reads().read_at() }
+    pub fn of(reach: &Reach, review: &Review, gate: &Gate, now: Timestamp) -> Self {
+        let (status, branch) = (Status::within(reach, review, gate.shared(), now), source_branch(review).to_owned());
+        Self { status, branch, role: reach.role_on(review), read_at: review.reads().read_at() }
     }
 }
 
@@ -86,10 +92,13 @@ fn mentions(review: &Review, words: &[String]) -> bool {
 }
 
 impl Rows {
-    pub fn of(gate: &Gate, selection: &Selection, now: Timestamp) -> Self {
+    pub fn of(reach: &Reach, gate: &Gate, selection: &Selection, now: Timestamp) -> Self {
         let words: Vec<_> = selection.search.split_whitespace().take(WORDS_SEARCHED).map(str::to_lowercase).collect();
         let (mut counts, mut selected) = (BTreeMap::new(), Vec::new());
-        for review in gate.reviews().filter(|review| !review.is_closed() && mentions(review, &words)) {
+        for review in gate
+            .reviews()
+            .filter(|review| !review.is_closed() && reach.sees(review.subject()) && mentions(review, &words))
+        {
             let phase = Phase::from(&review.state(gate.shared(), now));
             *counts.entry(phase).or_default() += 1;
             if selection.state.is_none_or(|wanted| wanted == phase) {
@@ -118,6 +127,10 @@ impl Rows {
                     cost: review.history().jobs.cost(),
                 }
             });
-        Self { rows: rows.collect(), page, pages, overview: Overview::with_counts(counts, gate.shared(), now) }
+        let overview = match reach.sees_fleet() {
+            true => Overview::with_counts(counts, gate.shared(), now),
+            false => Overview { reviews: counts, ..Overview::default() },
+        };
+        Self { rows: rows.collect(), page, pages, overview }
     }
 }

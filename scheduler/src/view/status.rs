@@ -14,7 +14,7 @@ use brake1_common::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{reasons, words};
+use super::{Reach, reasons, words};
 use crate::config::Role;
 use crate::rules::{
     reads::{Confidence, Problem, Skip},
@@ -212,8 +212,23 @@ impl JobStatus {
 
 impl Status {
     pub fn of(review: &Review, shared: &Shared, now: Timestamp) -> Self {
-        let state = review.state(shared, now);
-        Self::in_state(review, &state, &reasons::detail(review, &state).unwrap_or_default())
+        Self::within(&Reach::Everything, review, shared, now)
+    }
+
+    /// The status with no more than this caller may see.
+    pub fn within(reach: &Reach, review: &Review, shared: &Shared, now: Timestamp) -> Self {
+        let (state, sees_details) = (review.state(shared, now), reach.sees_details(review.subject()));
+        let is_of_a_budget = matches!(state, State::Paused(Pause { cause: PauseCause::Budget { .. }, .. }));
+        let detail =
+            reasons::detail(review, &state).filter(|_| if is_of_a_budget { reach.sees_fleet() } else { sees_details });
+        let mut status = Self::in_state(review, &state, &detail.unwrap_or_default());
+        if !sees_details {
+            let stops = status.jobs.iter_mut().flat_map(|job| &mut job.stop).chain(&mut status.pause);
+            stops.for_each(|stop| stop.message.clear());
+            status.rounds.iter_mut().for_each(|round| round.transcripts = false);
+            status.problem = None;
+        }
+        status
     }
 
     pub(super) fn in_state(review: &Review, state: &State, detail: &str) -> Self {

@@ -155,7 +155,10 @@ impl Status {
     pub fn link_to(&self, finding: &Finding, place: &Place) -> Option<String> {
         let (round, path) = (self.round_of(finding), url_path(&place.path));
         let commit = if place.removed { &round.base } else { &round.head };
-        self.on_github(&format!("blob/{commit}/{path}#L{}", place.line)).filter(|_| place.verified)
+        let more_lines = place.quote.trim().lines().count().saturating_sub(1);
+        let last = if more_lines > 0 { format!("-L{}", place.line as usize + more_lines) } else { String::new() };
+        // GitHub would render a file such as Markdown, which then has no lines.
+        self.on_github(&format!("blob/{commit}/{path}?plain=1#L{}{last}", place.line)).filter(|_| place.verified)
     }
 
     pub fn on_github(&self, path: &str) -> Option<String> {

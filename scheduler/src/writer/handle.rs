@@ -20,7 +20,7 @@ use crate::{
         review::{Actor, Move, Refusal, Review},
     },
     store::{Store, StoredReview, Write},
-    view::{LastSeen, Overview, Phase, Posting, Rows, Selection, Status, Transcripts, WantedJobs},
+    view::{LastSeen, Overview, Phase, Posting, Reach, Rows, Selection, Status, Transcripts, WantedJobs},
 };
 
 /// Some requests wait for a read of the forge, which may have to fetch.
@@ -60,10 +60,16 @@ pub struct Handle {
     pub(super) planners: watch::Receiver<Arc<Planner>>,
     pub(crate) store: Arc<dyn Store>,
     pub(super) changed_pulls: watch::Sender<ChangedPulls>,
+    /// To this handle's callers, a review outside the reach does not exist.
+    pub(super) reach: Arc<Reach>,
 }
 
 pub(super) fn unavailable(error: anyhow::Error) -> Error {
     Error::Unavailable(format!("{error:#}"))
+}
+
+fn no_such_review(id: &ReviewId) -> Error {
+    Error::Refused(Refusal::NoSuchReview(id.clone()))
 }
 
 impl ChangedPulls {
@@ -101,6 +107,14 @@ impl Listing {
 }
 
 impl Handle {
+    pub fn within(&self, reach: Arc<Reach>) -> Self {
+        Self { reach, ..self.clone() }
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.reach
+    }
+
     /// Opens a review or continues it, and answers once its policy has been read.
     pub async fn open(&self, wanted: &Wanted) -> Result<Status, Error> {
         let found = self.planner().find(&self.name(wanted).await?, self.stores()).await.map_err(Error::Invalid)?;
@@ -122,16 +136,17 @@ impl Handle {
 
     /// The status by the last read, for a caller that cannot wait for another.
     pub async fn last_status(&self, id: &ReviewId) -> Result<Status, Error> {
-        let status = self.query_review(id, |review, gate, now| Status::of(review, gate.shared(), now)).await?;
-        status.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))
+        Ok(self.last_seen(id).await?.status)
     }
 
     /// Reads the head afresh, so it never says "passed" of a commit that has been replaced.
     pub async fn status(&self, id: &ReviewId) -> Result<Status, Error> {
+        self.check_reach(id).await?;
         self.refresh(id.clone(), Command::Read(id.clone()), None, None).await
     }
 
     pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
+        self.check_reach(id).await?;
         if let Move::Stop { .. } = made {
             // The spending must end even while the forge cannot be read.
             self.apply(Command::Move(id.clone(), made, actor)).await?;
@@ -141,15 +156,19 @@ impl Handle {
     }
 
     pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
+        self.check_fleet()?;
         self.apply(Command::Order(pool, order, actor)).await?;
         self.overview().await
     }
 
     /// The transcripts are read beside the writer, which only tells which are meant.
     pub async fn transcripts(&self, id: &ReviewId, wanted: WantedJobs) -> Result<Transcripts, Error> {
-        let jobs = self.query_review(id, move |review, _, _| Transcripts::without_turns(review, &wanted)).await?;
-        let jobs = jobs.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))?;
-        let mut shown = jobs.map_err(Error::Invalid)?;
+        let reach = self.reach.clone();
+        let jobs = move |review: &Review, _: &Gate, _| match reach.sees_details(review.subject()) {
+            true => Transcripts::without_turns(review, &wanted).map_err(Error::Invalid),
+            false => Err(Error::Forbidden("transcripts take write access to the repository")),
+        };
+        let mut shown = self.query_review(id, jobs).await?.ok_or_else(|| no_such_review(id))??;
         for job in &mut shown.jobs {
             let Some(run) = job.run else { continue };
             job.fill_in(self.store.transcript(run).await.map_err(unavailable)?);
@@ -177,6 +196,7 @@ impl Handle {
     /// The status as soon as it differs from `revision`, or with none, as soon as the review is no longer under
     /// way. After a while it is returned as it is.
     pub async fn watch(&self, id: &ReviewId, revision: Option<&str>) -> Result<Status, Error> {
+        self.check_reach(id).await?;
         let watch =
             |answer| RequestKind::Watch(Watch { id: id.clone(), revision: revision.map(str::to_owned), answer });
         let change = self.ask(|answer| Request { reviews: vec![id.clone()], kind: watch(answer) });
@@ -190,17 +210,20 @@ impl Handle {
     /// Lists a few at a time, so that a long list neither stalls the writer nor is ever in memory whole.
     pub async fn list(&self, listing: Listing, mut take: impl FnMut(Status)) -> Result<(), Error> {
         let mut take = |all: Vec<Status>| all.into_iter().filter(|status| listing.includes(status)).for_each(&mut take);
-        let statuses = |gate: &Gate, ids: &[ReviewId], now| {
-            ids.iter().filter_map(|id| gate.review(id)).map(|review| Status::of(review, gate.shared(), now)).collect()
+        let statuses = |reach: &Reach, gate: &Gate, ids: &[ReviewId], now| {
+            let seen = ids.iter().filter_map(|id| gate.review(id)).filter(|review| reach.sees(review.subject()));
+            seen.map(|review| Status::within(reach, review, gate.shared(), now)).collect()
         };
         let ids = self.ids().await?;
         for some in ids.chunks(LISTED_AT_ONCE).map(<[_]>::to_vec) {
-            take(self.query(None, move |gate, now| statuses(gate, &some, now)).await?);
+            let reach = self.reach.clone();
+            take(self.query(None, move |gate, now| statuses(&reach, gate, &some, now)).await?);
         }
         let closed = listing.closed(&*self.store).await.map_err(unavailable)?.into_iter().map(|stored| stored.review);
         let reviews: Vec<_> = closed.filter(|review| ids.binary_search(review.id()).is_err()).collect();
         let (ids, now) = (Vec::from_iter(reviews.iter().map(|review| review.id().clone())), Timestamp::now());
         take(statuses(
+            &self.reach,
             &Gate::new(self.planner().settings().clone(), Stored { reviews, ..Stored::default() }, now),
             &ids,
             now,
@@ -209,10 +232,12 @@ impl Handle {
     }
 
     pub async fn overview(&self) -> Result<Overview, Error> {
+        self.check_fleet()?;
         self.query(None, Overview::of).await
     }
 
     pub async fn report(&self, query: &Query) -> Result<Report, Error> {
+        self.check_fleet()?;
         let period = query.period().map_err(Error::Invalid)?;
         let open = self.query(None, |gate, _| gate.reviews().map(report::summary).collect()).await?;
         report::report(&*self.store, open, period).await.map_err(unavailable)
@@ -237,11 +262,15 @@ impl Handle {
     }
 
     pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
-        self.query(None, move |gate, now| Rows::of(gate, &selection, now)).await
+        let reach = self.reach.clone();
+        self.query(None, move |gate, now| Rows::of(&reach, gate, &selection, now)).await
     }
 
     pub(crate) async fn last_seen(&self, id: &ReviewId) -> Result<LastSeen, Error> {
-        self.query_review(id, LastSeen::of).await?.ok_or_else(|| Error::Refused(Refusal::NoSuchReview(id.clone())))
+        let reach = self.reach.clone();
+        self.query_review(id, move |review, gate, now| LastSeen::of(&reach, review, gate, now))
+            .await?
+            .ok_or_else(|| no_such_review(id))
     }
 
     /// The open reviews of a review's head, with the one that decides the check first. There are none if it is closed.
@@ -249,9 +278,14 @@ impl Handle {
         let postings = |review: &Review, gate: &Gate, now| {
             let repo = review.subject().pull.filter(|_| !review.is_closed())?.repo;
             let sharing = gate.sharing_head(repo, &review.position().baseline.head, now);
-            sharing.into_iter().map(|review| Posting::of(review, gate.shared(), now)).collect()
+            sharing.into_iter().map(|review| Posting::of(review, gate, now)).collect()
         };
         Ok(self.query_review(id, postings).await?.flatten().unwrap_or_default())
+    }
+
+    /// The review of a pull request, open or closed.
+    pub(crate) async fn posting(&self, id: &ReviewId) -> Result<Option<Posting>, Error> {
+        Ok(self.query_review(id, Posting::of).await?.flatten())
     }
 
     pub(crate) async fn sharing_head(&self, repo: u64, head: Sha) -> Result<Vec<ReviewId>, Error> {
@@ -310,7 +344,24 @@ impl Handle {
 
     async fn name<'a>(&self, wanted: &'a Wanted) -> Result<Named<'a>, Error> {
         self.store_works()?;
-        self.planner().name(wanted, self.stores()).await.map_err(Error::Invalid)
+        let (planner, outside) =
+            (self.planner(), || Error::Forbidden("that repository is not among this token's `repos`"));
+        self.reach.covers(&planner.url_of(wanted)).then_some(()).ok_or_else(outside)?;
+        let named = planner.name(wanted, self.stores()).await.map_err(Error::Invalid)?;
+        // A repository's old name leads to its new one.
+        Some(named).filter(|named| self.reach.sees(&named.subject)).ok_or_else(outside)
+    }
+
+    async fn check_reach(&self, id: &ReviewId) -> Result<(), Error> {
+        if let Reach::Everything = *self.reach {
+            return Ok(());
+        }
+        self.query_review(id, |_, _, _| ()).await?.ok_or_else(|| no_such_review(id))
+    }
+
+    fn check_fleet(&self) -> Result<(), Error> {
+        let refusal = "the spend and the pools are for operators, and for tokens that are not limited to repositories";
+        self.reach.sees_fleet().then_some(()).ok_or(Error::Forbidden(refusal))
     }
 
     /// Answers once what the command changed has been stored.
@@ -338,8 +389,9 @@ impl Handle {
         id: &ReviewId,
         query: impl FnOnce(&Review, &Gate, Timestamp) -> T + Send + 'static,
     ) -> Result<Option<T>, Error> {
-        let id = id.clone();
-        self.query(Some(id.clone()), move |gate, now| Some(query(gate.review(&id)?, gate, now))).await
+        let (id, reach) = (id.clone(), self.reach.clone());
+        let is_seen = move |review: &&Review| reach.sees(review.subject());
+        self.query(Some(id.clone()), move |gate, now| Some(query(gate.review(&id).filter(is_seen)?, gate, now))).await
     }
 
     async fn query<T: Send + 'static>(

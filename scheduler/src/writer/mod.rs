@@ -113,7 +113,14 @@ impl Writer {
 
         let ((to_requests, requests), health) = (mpsc::channel(BATCH), watch::Sender::default());
         let (changed_pulls, unsaved, waiting, counters) = Default::default();
-        let handle = Handle { requests: to_requests, health: health.subscribe(), planners, store, changed_pulls };
+        let handle = Handle {
+            requests: to_requests,
+            health: health.subscribe(),
+            planners,
+            store,
+            changed_pulls,
+            reach: Arc::default(),
+        };
         let mut writer = Self {
             gate: if is_passive { gate.passive() } else { gate },
             handle: handle.clone(),
@@ -271,6 +278,7 @@ impl Writer {
         let is_pull = |id: &&ReviewId| self.gate.review(id).is_some_and(|review| review.subject().pull.is_some());
         self.handle.changed_pulls.send_if_modified(|pulls| {
             pulls.changed.extend(changes.reviews.iter().filter(is_pull).cloned());
+            pulls.changed.extend(self.gate.layers_above(&changes.reviews));
             pulls.reworded.extend(changes.reworded.iter().filter(is_pull).cloned());
             !pulls.is_empty()
         });

@@ -28,6 +28,9 @@ pub enum Error {
     Invalid(anyhow::Error),
     #[error("{0}")]
     Unavailable(String),
+    /// This is outside the caller's reach.
+    #[error("{0}")]
+    Forbidden(&'static str),
 }
 
 pub(super) type Answer<T> = oneshot::Sender<Result<T, Error>>;

@@ -1,5 +1,4 @@
 //! What a review costs by hand and through brake1, on a simulated provider. `docs/cost.md` gives the method.
-#![expect(clippy::unwrap_used, reason = "a benchmark that cannot set itself up should stop")]
 
 mod by_hand;
 #[path = "../generated.rs"]

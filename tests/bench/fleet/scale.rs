@@ -41,8 +41,11 @@ pub async fn play(role: &str, prefix: &str) {
     let restart_ms = start.elapsed().as_secs_f64() * 1e3;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, handle) = (format!("http://{}", listener.local_addr().unwrap()), scheduler.handle.clone());
-    let routes =
-        http::routes(handle.clone(), http::Tokens::new([("bench".to_owned(), Role::Human, TOKEN.into())]).unwrap());
+    let routes = http::routes(
+        handle.clone(),
+        http::Tokens::new([("bench".to_owned(), Role::Human, Default::default(), TOKEN.into())]).unwrap(),
+        None,
+    );
     tokio::spawn(exporter.serve(listener, routes, move || http::refresh_gauges(Some(handle.clone()))));
     let Status { id, branch, .. } = scheduler.round().await;
     scheduler.close(branch, &id).await;

@@ -1,5 +1,4 @@
 //! The whole product under load, with only the model replaced. `docs/benchmarks.md` gives the method.
-#![expect(clippy::unwrap_used, reason = "a benchmark that cannot set itself up should stop")]
 
 #[path = "../generated.rs"]
 mod generated;

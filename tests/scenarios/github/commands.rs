@@ -41,7 +41,62 @@ fn bot_that_opened_a_pull_request_is_its_author_but_no_human() {
     hub.wait_for_comments(1);
     hub.comment(1, "coder[bot]", "/brake1 override mine\n/brake1 reject F1 We need three.");
     hub.wait_for_check("success", "round 2 came back clean");
-    assert_eq!(hub.comments().len(), 1);
+    assert!(hub.wait_for_comments(2)[1].contains("needs a human"));
+}
+
+#[test]
+fn bot_that_repeats_its_mistake_gets_five_replies() {
+    let hub = hub();
+    hub.open(|pull| pull.author = "coder[bot]".into());
+    (0..7).for_each(|_| hub.comment(1, "coder[bot]", "/brake1 acept F1"));
+    hub.comment(1, "lead", "/brake1 help");
+    let replies = hub.wait_for_comments(6);
+    assert!(replies[..5].iter().all(|reply| reply.contains("@coder[bot]")));
+    insta::assert_snapshot!(replies[5]);
+}
+
+#[test]
+fn named_bot_answers_by_editing_its_comment_and_each_command_counts_once() {
+    for keys in ["sweep = '1h'", "sweep = '1s'"] {
+        let keys = format!("{keys}\nsettle = '0s'\nauthor_bots = ['Helper']");
+        let hub = with_a_finding(OnGitHub::with(Mode::Serve, Auth::App, &keys, |_| {}));
+        if keys.contains("1s") {
+            hub.hold_webhooks();
+        }
+        hub.comment(1, "helper", "Working on it.");
+        hub.edit_last_comment("/brake1 reject F1 A person is no bot.");
+        hub.comment(1, "helper[bot]", "Working on it.");
+        hub.world.run(&["status", "acme/app#1"]).exits(1);
+        hub.edit_last_comment("/brake1 accept F1");
+        hub.wait_for_check("failure", "commit a fix");
+        hub.edit_last_comment("/brake1 accept F1\n\n/brake1 override done");
+        let reply = hub.wait_for_edit("@helper[bot]");
+        assert!(reply.contains("needs a human") && !reply.contains("already"), "{reply}");
+        let moves = hub.world.run(&["status", "acme/app#1"]).json(1)["moves"].clone();
+        assert_eq!((moves.as_array().unwrap().len(), &moves[0]["by"]), (1, &json!("helper[bot]")));
+    }
+}
+
+#[test]
+fn laptop_that_does_not_post_leaves_the_comments_to_one_that_does() {
+    let hub = OnGitHub::new(Mode::Embedded, Auth::Token);
+    hub.world.model.script(super::one_finding_at_first);
+    hub.open(|_| {});
+    hub.world.run(&["review", "acme/app#1", "--post"]).exits(1);
+    hub.comment(1, "agent", "/brake1 reject F1 We need three.");
+    hub.github.state().pull(1).updated_at = "2020-01-01T00:00:00Z".into();
+    hub.world.run(&["review", "acme/app#1"]).exits(1);
+    hub.world.run(&["review", "acme/app#1", "--post"]).exits(0);
+}
+
+#[test]
+fn fork_waits_for_approval_where_the_token_may_not_ask_about_its_author() {
+    let hub = OnGitHub::new(Mode::Embedded, Auth::Token);
+    hub.github.state().denied_to_token = vec!["/permission"];
+    hub.open(|pull| pull.from_fork = true);
+    assert_eq!(hub.world.run(&["review", "acme/app#1"]).json(3)["state"], "waiting_approval");
+    hub.world.run(&["approve", "acme/app#1", "--as-human"]).exits(0);
+    hub.world.run(&["review", "acme/app#1"]).exits(0);
 }
 
 #[test]

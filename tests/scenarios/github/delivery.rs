@@ -17,7 +17,7 @@ fn polling_alone_carries_a_review() {
         hub.ci_run("tests", None);
         hub.world.model.script(one_finding_at_first);
         hub.open(|_| {});
-        hub.wait_for_check("pending", "CI has not finished");
+        hub.wait_for_check("pending", "first CI");
         hub.ci_run("tests", Some("success"));
         hub.wait_for_comments(1);
         (0..110).for_each(|_| hub.comment(1, "lead", "Just talk."));
@@ -37,6 +37,7 @@ fn command_takes_effect_once_however_it_is_delivered() {
     hub.comment(1, "agent", "/brake1 reject F1 On second thought.");
     hub.release_webhooks_backwards_and_twice();
     hub.wait_for_check("success", "1 rejection left standing");
+    hub.wait_for_edit("went on to pass");
     let writes = hub.github.state().writes.len();
     hub.world.scheduler = None;
     hub.world.start_scheduler();
@@ -102,7 +103,7 @@ fn webhook_needs_its_signature_and_a_repository_that_is_allowed() {
     let hub = hub();
     let event =
         r#"{"action": "opened", "pull_request": {"number": 1}, "repository": {"id": 5, "full_name": "other/app"}}"#;
-    let secret = &hub.world.setup.env[1].1;
+    let secret = &hub.world.setup.env[2].1;
     assert_eq!(
         [(event, "wrong"), ("payload=x", secret), (event, secret)].map(|(body, secret)| hub.post_webhook(
             "pull_request",

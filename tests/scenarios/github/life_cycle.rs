@@ -50,7 +50,7 @@ fn carried_pass_waits_for_the_ci_of_its_own_head() {
     hub.edit(1, "synchronize", |pull| pull.head = head);
     hub.ci_run("tests", None);
     hub.release_webhooks_backwards_and_twice();
-    hub.wait_for_check("pending", "CI has not finished");
+    hub.wait_for_check("pending", "first CI");
 
     hub.ci_run("tests", Some("success"));
     hub.wait_for_check("success", "carried from round 1");
@@ -87,7 +87,7 @@ fn advisory_mode_never_blocks() {
         hub.set_policy("mode = 'advisory'");
         hub.world.model.script(one_finding_at_first);
         hub.open(|_| {});
-        hub.wait_for_check(result, "Advisory. Needs the author");
+        hub.wait_for_check(result, "Advisory. 1 finding to consider");
         hub.wait_for_comments(1);
         let state = hub.github.state();
         assert!(
@@ -292,7 +292,7 @@ fn advice_turns_into_a_block_when_the_policy_starts_to_enforce() {
         hub.set_policy("mode = 'advisory'");
         hub.world.model.script(one_finding_at_first);
         hub.open(|_| {});
-        hub.wait_for_check("neutral", "Needs the author");
+        hub.wait_for_check("neutral", "1 finding to consider");
         hub.set_policy(policy);
         hub.wait_for_check(result, "");
     }

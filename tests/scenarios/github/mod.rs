@@ -3,9 +3,13 @@
 mod branches;
 mod ci;
 mod commands;
+mod conversation;
 mod delivery;
 mod leaks;
 mod life_cycle;
+mod people;
+mod rollout;
+mod stacks;
 mod stories;
 
 use brake1_testing::{Auth, Job, Mode, OnGitHub, Reply};

@@ -37,7 +37,7 @@ fn from_opened_to_passed(auth: Auth) {
     });
     hub.ci_run("tests", None);
     hub.open(|pull| pull.body = "Fixes #40, and see #41.".into());
-    hub.wait_for_check("pending", "CI has not finished");
+    hub.wait_for_check("pending", "first CI");
     assert!(hub.world.model.jobs().is_empty());
 
     hub.ci_run("tests", Some("success"));
@@ -58,6 +58,8 @@ fn from_opened_to_passed(auth: Auth) {
 
     let comments = hub.comments();
     insta::allow_duplicates! { insta::assert_snapshot!(comments.concat()) }
+    let edited = hub.wait_for_edit("went on to pass");
+    insta::allow_duplicates! { insta::assert_snapshot!("comment_after_a_pass", edited) }
     let state = hub.github.state();
     let expected = if auth == Auth::App { Access::ReadOneRepository } else { Access::User };
     assert!(state.git_access.iter().all(|access| *access == expected));
@@ -100,16 +102,16 @@ fn clean_pull_request_stays_inside_its_request_budget(auth: Auth) {
     hub.world.model.script(|_| Reply::Hold);
     hub.ci_run("tests", None);
     hub.open(|_| {});
-    hub.wait_for_check("pending", "CI has not finished");
+    hub.wait_for_check("pending", "first CI");
     for job in ["lint", "build", "tests"] {
         hub.ci_run(job, Some("success"));
     }
-    hub.wait_for_check("pending", "Evaluating");
+    hub.world.model.wait_until_holding(3);
     hub.world.model.script(|job| job.clean());
     hub.wait_for_check("success", "");
     let state = hub.github.state();
     println!("{auth:?}: {} writes, {} reads", state.writes.len(), state.reads.len());
-    assert!(state.writes.len() <= 3 && state.reads.len() <= 15, "{} writes, {:#?}", state.writes.len(), state.reads);
+    assert!(state.writes.len() == 2 && state.reads.len() <= 15, "{} writes, {:#?}", state.writes.len(), state.reads);
     assert!(state.comments.is_empty());
 }
 
@@ -142,6 +144,7 @@ fn laptop_reviews_a_pull_request_and_posts_only_when_asked() {
     hub.world.run(&["reject", "acme/app#1", "F1", "--reason", "We need three."]).exits(0);
     hub.world.run(&["review", "acme/app#1", "--post"]).exits(0);
     assert_eq!((hub.comments().len(), hub.check(&hub.world.repo.head()).unwrap().0), (1, "success".into()));
+    hub.wait_for_edit("went on to pass");
     hub.push(1, "unreviewed\n");
     hub.world.run(&["status", "acme/app#1"]).exits(3);
     hub.world.run(&["review", "acme/app#2"]).fails_with(&["does not exist"]);

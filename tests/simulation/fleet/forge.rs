@@ -48,6 +48,8 @@ impl PullRequest {
             author: "author".into(),
             may_write: true,
             draft: false,
+            labels: Vec::new(),
+            below: None,
             description: "0".repeat(64).parse::<Digest>().unwrap(),
             text: "".into(),
             has_comments: false,

@@ -4,6 +4,7 @@ mod git_http;
 mod rest;
 mod schema;
 mod state;
+mod web;
 
 use std::{
     fs,
@@ -11,15 +12,17 @@ use std::{
     sync::{Arc, LazyLock, Mutex, MutexGuard},
 };
 
-use axum::{Router, routing::any};
+use axum::routing::any;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::state::{Access, PERSONAL_TOKEN, Pull};
 use self::state::{INSTALLATION, REPO_ID, State, now};
-use crate::{Mode, RUNTIME, Repo, Setup, World, eventually};
+use crate::{Mode, RUNTIME, Repo, Setup, Visit, World, eventually};
 
+pub const SIGN_IN_KEYS: &str = "client_id = 'Iv1.scripted'\nclient_secret_env = 'HUB_CLIENT_SECRET'\n";
+const PUBLIC_URL: &str = "https://gate.invalid";
 pub const WEBHOOK_SECRET: &str = "scripted-webhook-secret";
 
 static APP_KEY: LazyLock<Vec<u8>> =
@@ -72,7 +75,7 @@ impl OnGitHub {
         };
         before(&mut state);
         let github = FakeGitHub { url: url.clone(), git, state: Arc::new(Mutex::new(state)) };
-        let routes = Router::new()
+        let routes = web::routes()
             .route("/api/v3/{*path}", any(rest::handle))
             .route("/git/{owner}/{repo}/{*path}", any(git_http::handle));
         RUNTIME.spawn(axum::serve(listener, routes.with_state(github.clone())).into_future());
@@ -87,10 +90,22 @@ impl OnGitHub {
         let config = format!(
             "[github]\napi_url = '{url}/api/v3'\ngit_url = '{url}/git'\nwebhook_secret_env = 'HUB_SECRET'\n{credential}\n{keys}"
         );
-        let env = [("HUB_TOKEN", PERSONAL_TOKEN), ("HUB_SECRET", WEBHOOK_SECRET)]
-            .map(|(name, value)| (name.into(), value.into()));
-        let world =
-            World::new(Setup { config, env: env.into(), repos: Some(format!("{url}/git/acme/*")), ..mode.into() });
+        let env = [
+            ("HUB_TOKEN", PERSONAL_TOKEN),
+            ("HUB_CLIENT_SECRET", state::CLIENT_SECRET),
+            ("HUB_SECRET", WEBHOOK_SECRET),
+        ]
+        .map(|(name, value)| (name.into(), value.into()));
+        // Signing in takes a public address. The browser is led to the real one by hand.
+        let scheduler =
+            if keys.contains("client_id") { format!("public_url = '{PUBLIC_URL}'\n") } else { String::new() };
+        let world = World::new(Setup {
+            config,
+            scheduler,
+            env: env.into(),
+            repos: Some(format!("{url}/git/acme/*")),
+            ..mode.into()
+        });
         let hub = Self { world, github, _dir: dir };
         hub.push_ref("main", "refs/heads/main");
         if mode != Mode::Embedded && !hub.github.state().is_down {
@@ -130,6 +145,8 @@ impl OnGitHub {
             is_open: true,
             is_merged: false,
             updated_at,
+            labels: Vec::new(),
+            trunk: None,
         };
         edit(&mut pull);
         self.github.state().pulls.push(pull);
@@ -158,6 +175,33 @@ impl OnGitHub {
         self.github.state().add_comment(number, author, body);
         let issue = json!({ "number": number, "pull_request": {} });
         self.deliver("issue_comment", json!({ "action": "created", "issue": issue, "comment": { "body": body } }));
+    }
+
+    /// The author of the last comment rewrites it.
+    pub fn edit_last_comment(&self, body: &str) {
+        let edited = {
+            let mut state = self.github.state();
+            let comment = state.comments.iter_mut().rfind(|own| own.author != "brake1[bot]").unwrap();
+            (comment.body, comment.updated_at) = (body.into(), "2099-01-01T00:00:00Z".into());
+            comment.clone()
+        };
+        let issue = json!({ "number": edited.pull, "pull_request": {} });
+        self.deliver("issue_comment", json!({ "action": "edited", "issue": issue, "comment": edited.json() }));
+    }
+
+    /// Goes to GitHub as this person. Returns the path that GitHub sends the browser back to.
+    pub fn begin_sign_in(&self, visit: &mut Visit, login: &'static str, next: &str) -> String {
+        self.github.state().at_the_browser = login;
+        let at_github = visit.get(&format!("/sign-in/github?next={next}")).header("location").to_owned();
+        Visit::at("").get(&at_github).header("location").strip_prefix(PUBLIC_URL).unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn signed_in(&self, login: &'static str) -> Visit {
+        let mut visit = Visit::new(&self.world);
+        let back = self.begin_sign_in(&mut visit, login, "/");
+        visit.get(&back).says(303, &[]);
+        visit
     }
 
     /// A check run of some CI on the local head: a new one, unless that name is still running.
@@ -252,12 +296,28 @@ impl OnGitHub {
         self.wait_for_check_on(&self.world.repo.head(), result, phrase);
     }
 
-    /// brake1's own, with the fake's address taken out.
+    /// brake1's own comments, as they were first posted.
     pub fn comments(&self) -> Vec<String> {
+        self.own_comments(|comment| &comment.first_body)
+    }
+
+    #[track_caller]
+    pub fn wait_for_edit(&self, phrase: &str) -> String {
+        eventually(&format!("a comment says {phrase:?}"), || {
+            self.own_comments(|comment| &comment.body).into_iter().find(|body| body.contains(phrase))
+        })
+    }
+
+    /// The fake's address is taken out, and so is the digest of a text that held it.
+    fn own_comments(&self, body: fn(&state::Comment) -> &str) -> Vec<String> {
+        let without_digest = |body: String| match body.split_once("-->").and_then(|(marker, _)| marker.find(" =")) {
+            Some(at) => format!("{}{}", &body[..at], &body[at + 10..]),
+            None => body,
+        };
         let state = self.github.state();
         let own =
             state.comments.iter().filter(|comment| ["brake1[bot]", "gatekeeper"].contains(&comment.author.as_str()));
-        own.map(|comment| comment.body.replace(&self.github.url, "https://github.example")).collect()
+        own.map(|comment| without_digest(body(comment).replace(&self.github.url, "https://github.example"))).collect()
     }
 
     #[track_caller]

@@ -19,6 +19,7 @@ use super::{
     FakeGitHub,
     schema::Operation,
     state::{APP_ID, Access, INSTALLATION, REPO_ID, State, now, user},
+    web,
 };
 
 const HOURLY_LIMIT: usize = 5_000;
@@ -64,7 +65,16 @@ pub async fn handle(
         return ([("retry-after", wait.to_string())], refusal(403, "You have exceeded a secondary rate limit"))
             .into_response();
     }
+    if path == format!("app-manifests/{}/conversions", web::APP_CODE) && state.manifest.is_some() {
+        let operation = Operation::of("POST", "/app-manifests/{code}/conversions");
+        let mut app = json!({ "id": APP_ID, "html_url": format!("{}/apps/brake1", github.url) });
+        app.as_object_mut().unwrap().extend(web::secrets_of_the_app());
+        return (StatusCode::CREATED, Json(operation.reply(&app).unwrap())).into_response();
+    }
     let Some(access) = access(&state, &headers) else { return refusal(401, "Bad credentials") };
+    if access == Access::User && state.denied_to_token.iter().any(|part| path.contains(part)) {
+        return refusal(403, "Resource not accessible by personal access token");
+    }
     if let Some(old) =
         state.names.iter().find(|name| *name != state.name() && path.starts_with(&format!("repos/{name}/")))
     {
@@ -125,10 +135,19 @@ impl Request<'_> {
     }
 }
 
-/// With what the shipped manifest asks for.
+/// What GitHub's docs ask of an App for the routes and events that brake1 uses.
+pub fn needed() -> Value {
+    json!({
+        "permissions": {
+            "checks": "write", "contents": "read", "issues": "read", "merge_queues": "read", "metadata": "read",
+            "pull_requests": "write", "statuses": "read",
+        },
+        "events": ["issue_comment", "merge_group", "pull_request", "repository", "status"],
+    })
+}
+
 fn granted(mut to: Value, unaccepted: Option<&str>) -> Value {
-    let manifest: Value = serde_json::from_str(include_str!("../../../deploy/github-app.json")).unwrap();
-    (to["permissions"], to["events"]) = (manifest["default_permissions"].clone(), manifest["default_events"].clone());
+    (to["permissions"], to["events"]) = (needed()["permissions"].clone(), needed()["events"].clone());
     to["permissions"].as_object_mut().unwrap().retain(|name, _| Some(name.as_str()) != unaccepted);
     to
 }
@@ -170,6 +189,26 @@ fn route(github: &FakeGitHub, state: &mut State, request: &Request, path: &[&str
         (Access::User, "GET", ["user"]) => {
             ("/user", json!({ "login": "gatekeeper", "type": "User", "user_view_type": "private" }))
         }
+        (Access::Person(login), "GET", ["user"]) => {
+            ("/user", json!({ "login": login, "type": "User", "user_view_type": "private" }))
+        }
+        (Access::Person(_), "GET", ["user", "installations"]) => (
+            "/user/installations",
+            json!({ "installations": request.page([json!({ "id": INSTALLATION })].into_iter()) }),
+        ),
+        (Access::Person(login), "GET", ["user", "installations", _, "repositories"]) => {
+            // Everyone was given a repository, so that no test passes on an empty list.
+            let ids = [REPO_ID + 1].into_iter().chain((!state.strangers.contains(&login)).then_some(REPO_ID));
+            let with_rights = |id| {
+                let mut repo = state.repository(id);
+                repo["permissions"] = json!({ "pull": true, "push": id != REPO_ID || !login.starts_with("outsider") });
+                repo
+            };
+            (
+                "/user/installations/{installation_id}/repositories",
+                json!({ "repositories": request.page(ids.map(with_rights)) }),
+            )
+        }
         (Access::User, "GET", ["user", "repos"]) => ("/user/repos", repositories),
         (Access::Installation | Access::User, "GET", ["repos", _, name, "pulls"]) if name.starts_with("empty-") => {
             ("/repos/{owner}/{repo}/pulls", json!([]))
@@ -210,7 +249,7 @@ fn read(github: &FakeGitHub, state: &State, request: &Request, path: &[&str]) ->
         ["pulls", number] => {
             let mut pull = state
                 .listed(state.pulls.iter().find(|pull| pull.number.to_string() == *number).ok_or((404, "Not Found"))?);
-            pull["comments"] = comments_on(number).count().into();
+            (pull["comments"], pull["additions"]) = (comments_on(number).count().into(), 200.into());
             ("pulls/{pull_number}", pull)
         }
         ["issues", number] => {
@@ -258,6 +297,36 @@ fn read(github: &FakeGitHub, state: &State, request: &Request, path: &[&str]) ->
             });
             ("commits/{ref}/check-runs", json!({ "check_runs": request.page(runs.map(shown_run)) }))
         }
+        ["commits", sha, "check-suites"] => {
+            let jobless = state.jobless_workflows.get(*sha).map(|conclusion| {
+                json!({ "status": "completed", "conclusion": conclusion, "app": { "slug": "github-actions" } })
+            });
+            let unused = json!({ "status": "queued", "app": { "slug": "some-app" } });
+            ("commits/{ref}/check-suites", json!({ "check_suites": request.page(jobless.into_iter().chain([unused])) }))
+        }
+        // Each job of CI is a workflow of its own.
+        ["actions", "runs"] => {
+            let sha = &request.query["head_sha"];
+            let run = |id: &Value, conclusion: Value| json!({ "id": id, "conclusion": conclusion, "updated_at": "2020-01-01T00:00:00Z" });
+            let runs = state
+                .check_runs
+                .iter()
+                .filter(|own| own["head_sha"] == *sha)
+                .map(|own| run(&own["id"], own["conclusion"].clone()));
+            let jobless = state.jobless_workflows.get(sha).map(|conclusion| run(&json!(0), json!(conclusion)));
+            ("actions/runs", json!({ "workflow_runs": request.page(runs.chain(jobless)) }))
+        }
+        ["actions", "runs", id, "jobs"] => {
+            let job = |own: &Value| {
+                let mut job = json!({ "started_at": "2020-01-01T00:00:00Z" });
+                ["id", "name", "head_sha", "status", "conclusion"]
+                    .into_iter()
+                    .for_each(|key| job[key] = own[key].clone());
+                job
+            };
+            let jobs = state.check_runs.iter().filter(|own| own["id"].as_u64() == id.parse().ok()).map(job);
+            ("actions/runs/{run_id}/jobs", json!({ "jobs": request.page(jobs) }))
+        }
         ["git", "matching-refs", prefix @ ..] => {
             let listed = github.git.git(&[
                 "for-each-ref",
@@ -293,6 +362,12 @@ fn write(state: &mut State, request: &Request, path: &[&str]) -> Answer {
                 "issues/{issue_number}/comments",
                 state.add_comment(number.parse().unwrap(), author, body["body"].as_str().unwrap()).json(),
             )
+        }
+        ("PATCH", ["issues", "comments", id]) => {
+            state.edits += 1;
+            let comment = state.comments.iter_mut().find(|own| own.id.to_string() == *id).ok_or((404, "Not Found"))?;
+            (comment.body, comment.updated_at) = (body["body"].as_str().unwrap().into(), now());
+            ("issues/comments/{comment_id}", comment.json())
         }
         ("POST", ["statuses", sha]) => {
             let description = body["description"].as_str().unwrap_or_default();

@@ -59,8 +59,12 @@ impl Schema {
 
 /// Adds blanks for the required fields that `given` lacks. A field that the description does not know is an error.
 fn completed(schema: &Value, given: Option<&Value>) -> Result<Value, String> {
-    if schema["allOf"].is_array() {
-        return completed(&schema["allOf"][0], given);
+    if let Some([first, others @ ..]) = schema["allOf"].as_array().map(Vec::as_slice) {
+        let mut merged = first.pointer("/anyOf/0").filter(|_| !others.is_empty()).unwrap_or(first).clone();
+        for (key, property) in others.iter().filter_map(|other| other["properties"].as_object()).flatten() {
+            merged["properties"][key] = property.clone();
+        }
+        return completed(&merged, given);
     }
     if let Some(choices) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
         let is_null = given.is_none_or(Value::is_null) && choices.last().is_some_and(|last| last["type"] == "null");
@@ -76,6 +80,10 @@ fn completed(schema: &Value, given: Option<&Value>) -> Result<Value, String> {
                 given.and_then(Value::as_object).into_iter().flat_map(|fields| fields.keys().map(String::as_str));
             let field = |key: &str| {
                 let any = Some(&schema["additionalProperties"]).filter(|any| any["type"] == "string");
+                // A label must have fields that the description does not define.
+                if schema["properties"].get(key).is_none() && given.and_then(|given| given.get(key)).is_none() {
+                    return Ok((key.to_owned(), Value::Null));
+                }
                 let known = schema["properties"]
                     .get(key)
                     .or(any)

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 pub const APP_ID: u64 = 7;
 pub const REPO_ID: u64 = 1;
 pub const INSTALLATION: u64 = 3;
+pub const CLIENT_ID: &str = "Iv1.scripted";
+pub const CLIENT_SECRET: &str = "scripted-client-secret";
 pub const PERSONAL_TOKEN: &str = "ghp_scripted-personal-token";
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,9 @@ pub struct Pull {
     pub is_open: bool,
     pub is_merged: bool,
     pub updated_at: String,
+    pub labels: Vec<&'static str>,
+    /// The trunk of the stack that it is a layer of.
+    pub trunk: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +37,7 @@ pub struct Comment {
     pub pull: u64,
     pub author: String,
     pub body: String,
+    pub first_body: String,
     pub created_at: String,
     pub updated_at: String,
 }
@@ -43,6 +49,8 @@ pub enum Access {
     Installation,
     ReadOneRepository,
     User,
+    /// Someone who has signed in through the App.
+    Person(&'static str),
 }
 
 #[derive(Default)]
@@ -56,6 +64,17 @@ pub struct State {
     /// Each as it was written, with its id, commit and App.
     pub check_runs: Vec<Value>,
     pub statuses: Vec<Value>,
+    /// The conclusion of a workflow on a commit, where that has no job.
+    pub jobless_workflows: HashMap<String, &'static str>,
+    /// These people cannot see the repository.
+    pub strangers: Vec<&'static str>,
+    /// Each sign-in's code, with whose it is and its PKCE challenge.
+    pub codes: HashMap<String, (&'static str, String)>,
+    /// The browser at GitHub is signed in as this person.
+    pub at_the_browser: &'static str,
+    pub manifest: Option<Value>,
+    /// The personal token may not read routes with one of these parts.
+    pub denied_to_token: Vec<&'static str>,
     pub tokens: HashMap<String, Access>,
 
     /// Anyone may fetch the repository.
@@ -77,6 +96,7 @@ pub struct State {
     /// The reads that were not answered with a 304.
     pub charged_reads: usize,
     pub writes: Vec<Instant>,
+    pub edits: usize,
     pub git_access: Vec<Access>,
     /// Whatever the real GitHub would not have taken, or not have said.
     pub violations: Vec<String>,
@@ -98,7 +118,8 @@ impl State {
 
     pub fn repository(&self, id: u64) -> Value {
         let name = if id == REPO_ID { self.name().to_owned() } else { format!("acme/empty-{id}") };
-        json!({ "id": id, "full_name": name, "default_branch": "main" })
+        let visibility = if self.is_public { "public" } else { "private" };
+        json!({ "id": id, "full_name": name, "default_branch": "main", "visibility": visibility })
     }
 
     pub fn pull(&mut self, number: u64) -> &mut Pull {
@@ -112,6 +133,8 @@ impl State {
             "state": if pull.is_open { "open" } else { "closed" }, "updated_at": pull.updated_at,
             "merged_at": pull.is_merged.then_some(&pull.updated_at),
             "head": { "ref": pull.branch, "label": format!("{owner}:{}", pull.branch), "sha": pull.head, "repo": self.repository(source) },
+            "labels": Vec::from_iter(pull.labels.iter().map(|name| json!({ "name": name }))),
+            "stack": pull.trunk.map(|trunk| json!({ "base": { "ref": trunk } })),
             // This one is stale at GitHub too.
             "base": { "ref": pull.base, "sha": "0".repeat(40), "repo": self.repository(REPO_ID) },
         })
@@ -120,7 +143,15 @@ impl State {
     pub fn add_comment(&mut self, pull: u64, author: &str, body: &str) -> Comment {
         let (id, author, body) = (self.comments.len() as u64 + 1, author.to_owned(), body.to_owned());
         self.pull(pull).updated_at = now();
-        self.comments.push(Comment { id, pull, author, body, created_at: now(), updated_at: now() });
+        self.comments.push(Comment {
+            id,
+            pull,
+            author,
+            first_body: body.clone(),
+            body,
+            created_at: now(),
+            updated_at: now(),
+        });
         self.comments.last().unwrap().clone()
     }
 }

@@ -19,10 +19,16 @@ const PAGE: usize = 100;
 const MAX_PAGES: usize = 200;
 const CACHED_FOR: Duration = Duration::from_hours(2);
 
+type Builder = OctocrabBuilder<NoSvc, DefaultOctocrabBuilderConfig, NoAuth, NotLayerReady>;
+
+/// The client follows `HTTPS_PROXY` and `NO_PROXY`. It leaves redirects to its callers.
+pub fn http_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none()).build()
+}
+
 pub struct Api {
     octocrab: Octocrab,
-    /// The metrics call the credential this.
-    credential: String,
+    credential: Option<String>,
     pace: Mutex<Pace>,
     cache: Mutex<HashMap<String, Cached>>,
 }
@@ -51,23 +57,27 @@ pub fn has_status(error: &anyhow::Error, codes: &[u16]) -> bool {
 }
 
 impl Api {
-    pub fn builder(
+    /// `sign` gives the client its credential, and the metrics call that `credential`.
+    pub fn connect(
+        http: &reqwest::Client,
         url: &str,
-    ) -> anyhow::Result<OctocrabBuilder<NoSvc, DefaultOctocrabBuilderConfig, NoAuth, NotLayerReady>> {
-        let builder = Octocrab::builder().set_connect_timeout(Some(DEADLINE));
-        builder.base_uri(url).map_err(|_| anyhow!("`api_url` is not a URL"))
+        credential: Option<&str>,
+        sign: impl FnOnce(Builder) -> Builder,
+    ) -> anyhow::Result<Self> {
+        let builder = Octocrab::builder().base_uri(url).map_err(|_| anyhow!("`api_url` is not a URL"))?;
+        Ok(Self::new(sign(builder).build_with_reqwest(http.clone())?, credential.map(str::to_owned)))
     }
 
-    pub fn new(octocrab: Octocrab, credential: String) -> Self {
+    fn new(octocrab: Octocrab, credential: Option<String>) -> Self {
         Self { octocrab, credential, pace: Mutex::default(), cache: Mutex::default() }
     }
 
     pub fn for_installation(&self, id: u64) -> anyhow::Result<Self> {
-        Ok(Self::new(self.octocrab.installation(id.into())?, format!("installation-{id}")))
+        Ok(Self::new(self.octocrab.installation(id.into())?, Some(format!("installation-{id}"))))
     }
 
-    pub fn has_writes_to_spare(&self) -> bool {
-        lock(&self.pace).has_writes_to_spare(clock::steady())
+    pub fn has_requests_to_spare(&self) -> bool {
+        lock(&self.pace).has_requests_to_spare(clock::steady())
     }
 
     pub async fn get<T: Serialize + DeserializeOwned>(&self, route: &str) -> anyhow::Result<T> {
@@ -159,9 +169,10 @@ impl Api {
             exchanged.map_err(|error| anyhow!("cannot reach GitHub ({})", root_cause(error)))?;
 
         if let Some(remaining) = headers.get("x-ratelimit-remaining").and_then(|left| left.to_str().ok()?.parse().ok())
+            && let Some(credential) = &self.credential
         {
             let help = "What is left of GitHub's hourly limit, as it last said.";
-            set_gauge("brake1_github_requests_remaining", help, &[("credential", &self.credential)], remaining);
+            set_gauge("brake1_github_requests_remaining", help, &[("credential", credential)], remaining);
         }
         if let Some(until) = lock(&self.pace).observe(status, &headers, &body, clock::steady()) {
             bail!(Limited(until));

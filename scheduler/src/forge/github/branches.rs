@@ -2,7 +2,10 @@
 
 use std::convert::identity;
 
-use super::{GitHub, Repo, lock, models::ListedPull};
+use super::{
+    GitHub, Repo, lock,
+    models::{self, ListedPull},
+};
 use crate::{
     config::without_suffix,
     planner::{BranchPull, PullName},
@@ -33,12 +36,13 @@ impl GitHub {
         let owner = name.split('/').next().unwrap_or_default();
         let route = format!("/repos/{name}/pulls?state=all&head={owner}:{}", url_path(branch));
         let listed = self.api(installation)?.list(&route, identity::<Vec<ListedPull>>).await?;
-        let of_branch = |ListedPull { number, state, head, base, .. }| {
+        let of_branch = |ListedPull { number, state, head, base, stack, .. }| {
+            let target = models::target(&base, stack.as_ref()).to_owned();
             let (source, repo) = head.repo.zip(base.repo)?;
-            let is_wanted = source.id == repo.id && head.name == branch && self.gates(&base.name, &repo.default_branch);
+            let is_wanted = source.id == repo.id && head.name == branch && self.gates(&target, &repo.default_branch);
             let name = PullName { repo: repo.full_name.clone(), number };
             let subject = self.subject_of(&Repo { id: repo.id, name: repo.full_name, installation }, number);
-            is_wanted.then_some(BranchPull { name, subject, target: base.name, is_open: state == "open" })
+            is_wanted.then_some(BranchPull { name, subject, target, is_open: state == "open" })
         };
         Ok(listed.into_iter().filter_map(of_branch).collect())
     }

@@ -11,7 +11,13 @@ use crate::rules::review::{CommentCommand, Move, MoveKind, Refusal};
 pub const PREFIX: &str = "/brake1";
 const MAX_COMMANDS: usize = 200;
 
+#[cfg(test)]
 pub fn parse(comment: &str) -> Vec<Result<CommentCommand, Refusal>> {
+    read_all(&written_in(comment))
+}
+
+/// The text of each command, after its prefix.
+pub fn written_in(comment: &str) -> Vec<String> {
     let mut commands: Vec<String> = Vec::new();
     let mut is_open = false;
     for line in own_lines(comment) {
@@ -29,6 +35,10 @@ pub fn parse(comment: &str) -> Vec<Result<CommentCommand, Refusal>> {
             _ => is_open = false,
         }
     }
+    commands
+}
+
+pub fn read_all(commands: &[String]) -> Vec<Result<CommentCommand, Refusal>> {
     if commands.len() > MAX_COMMANDS {
         return vec![Err(Refusal::Malformed(format!("a comment may hold {MAX_COMMANDS} commands; split this one")))];
     }
@@ -74,9 +84,12 @@ fn word(text: &str) -> (&str, &str) {
 fn read_command(command: &str) -> Result<CommentCommand, Refusal> {
     use MoveKind::*;
     let (verb, rest) = word(command);
+    if verb.is_empty() || verb.eq_ignore_ascii_case("help") {
+        return Ok(CommentCommand::Help);
+    }
     let known = [Accept, Reject, Defer, Review, Stop, Approve, Distinct, Retry, Override];
     let Some(kind) = known.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(verb)) else {
-        let known = "accept, reject, defer, review, stop, approve, distinct, retry and override";
+        let known = "accept, reject, defer, review, stop, approve, distinct, retry, override and help";
         return Err(Refusal::Malformed(format!("{:?} is no command; there are {known}", text::shorten(verb, 40))));
     };
     let made = match word(rest) {
@@ -152,6 +165,7 @@ mod tests {
     fn read(comment: &str) -> Vec<String> {
         let describe = |command| match command {
             Ok(CommentCommand::Review) => "review".to_owned(),
+            Ok(CommentCommand::Help) => "help".to_owned(),
             Ok(CommentCommand::Move(made)) => {
                 format!("{} {} {}", made.kind().name(), text::join(made.findings(), "+"), made.reason().unwrap_or("-"))
             }
@@ -165,6 +179,7 @@ mod tests {
         let comment = "Thanks!\r\n\r\n/Brake1 ACCEPT f1, F2 and `F4`.\r\n  \
                        /brake1 reject F3: it is checked\r\n`a.rs` does it\r\n\r\nBye\r\n/brake1 review";
         assert_eq!(read(comment), ["accept F1+F2+F4 -", "reject F3 it is checked\n`a.rs` does it", "review"]);
+        assert_eq!(read("/brake1\n\n/brake1 Help"), ["help"; 2]);
         assert_eq!(read("/brake1 reject F1\nF2 covers it"), ["reject F1 F2 covers it"]);
         assert_eq!(read("/brake1\u{3000}reject F1、F2：仕様です"), ["reject F1+F2 仕様です"]);
         assert_eq!(read("/brake1 override 1a2b3c4d urgent"), ["override  urgent"]);
@@ -195,7 +210,6 @@ mod tests {
     #[test]
     fn what_could_be_misread_is_refused() {
         for comment in [
-            "/brake1",
             "/brake1 acept F1",
             "/brake1 accept F1-F3",
             "/brake1 accept F1 F2x",

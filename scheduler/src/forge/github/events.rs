@@ -3,7 +3,7 @@
 use brake1_common::ids::Sha;
 use serde::{Deserialize, Serialize};
 
-use super::{Repo, commands, models};
+use super::{Repo, commands, models, wording};
 use crate::config::CHECK_NAME;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,7 @@ struct Numbered {
 #[derive(Deserialize)]
 struct EventComment {
     body: String,
+    user: Option<models::User>,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +77,15 @@ struct EventCheck {
 struct MergeGroup {
     head_sha: Sha,
     head_ref: String,
+}
+
+impl EventComment {
+    /// Of the edits, which brake1's own are among, only a bot's can give a command.
+    fn may_hold_commands(&self, action: &str) -> bool {
+        let is_a_bots = self.user.as_ref().is_some_and(|user| user.kind != "User");
+        let counts = action == "created" || (is_a_bots && wording::covered_by(&self.body).is_none());
+        counts && self.body.to_lowercase().contains(commands::PREFIX)
+    }
 }
 
 impl Event {
@@ -95,11 +105,9 @@ impl Event {
         let repo = Repo { id, name: full_name, installation: self.installation.map(|installation| installation.id) };
         let is_own = |name: &str| name.eq_ignore_ascii_case(CHECK_NAME);
         match (kind, self.action.as_str()) {
-            (
-                "pull_request",
-                "opened" | "reopened" | "synchronize" | "edited" | "closed" | "ready_for_review" | "converted_to_draft",
-            ) => Some(Hint::Pull { repo, number: self.pull_request?.number }),
-            ("issue_comment", "created") if self.comment?.body.to_lowercase().contains(commands::PREFIX) => {
+            // Whatever is done to a pull request wakes one that was dormant.
+            ("pull_request", _) => Some(Hint::Pull { repo, number: self.pull_request?.number }),
+            ("issue_comment", "created" | "edited") if self.comment.as_ref()?.may_hold_commands(&self.action) => {
                 Some(Hint::Pull { repo, number: self.issue.filter(|issue| issue.pull_request.is_some())?.number })
             }
             ("check_run", "rerequested") => {

@@ -6,20 +6,10 @@ use anyhow::{Context as _, ensure};
 use brake1_common::text::{count, join};
 use serde::{Deserialize, Serialize};
 
-use super::GitHub;
-
-/// Each permission comes with whether it must be for writing.
-const PERMISSIONS: [(&str, bool); 7] = [
-    ("checks", true),
-    ("contents", false),
-    ("issues", false),
-    ("merge_queues", false),
-    ("metadata", false),
-    ("pull_requests", true),
-    ("statuses", false),
-];
-/// An App that may write checks gets their events without asking.
-const EVENTS: [&str; 5] = ["issue_comment", "merge_group", "pull_request", "repository", "status"];
+use super::{
+    GitHub,
+    manifest::{EVENTS, PERMISSIONS, level},
+};
 
 /// What an App asks for, or what one installation has granted it.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +24,7 @@ impl Granted {
     fn lacks(&self) -> String {
         let has = |name, writes: bool| self.permissions.get(name).is_some_and(|level| !writes || level != "read");
         let lacking = PERMISSIONS.into_iter().filter(|(name, writes)| !has(*name, *writes));
-        join(lacking.map(|(name, writes)| format!("{name}: {}", if writes { "write" } else { "read" })), ", ")
+        join(lacking.map(|(name, writes)| format!("{name}: {}", level(writes))), ", ")
     }
 }
 
@@ -47,7 +37,7 @@ impl GitHub {
         let app: Granted = self.root.get("/app").await.context("check `app_id`, `private_key_file` and the clock")?;
         ensure!(app.lacks().is_empty(), "the App lacks {}; add that under its Permissions & events", app.lacks());
         let unheard = join(EVENTS.into_iter().filter(|event| !app.events.iter().any(|own| own == event)), ", ");
-        let needs_events = self.config.webhook_secret_env.is_some();
+        let needs_events = self.config.webhook_secret.is_some();
         ensure!(
             unheard.is_empty() || !needs_events,
             "the App does not hear of {unheard}; subscribe it under its Permissions & events"

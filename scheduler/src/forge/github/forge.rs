@@ -10,12 +10,16 @@ use brake1_common::{
 };
 use jiff::Timestamp;
 
-use super::{GitHub, Repo, api, ci, conversation::SAME_MOMENT, models::PullRequest};
+use super::{
+    GitHub, Repo, api, ci,
+    conversation::SAME_MOMENT,
+    models::{self, PullRequest},
+};
 use crate::{
     forge::git::{NotAllowed, position, unmoved},
     planner::{BranchPull, Forge, Missing, PullName, Wanted},
     rules::{
-        reads::{Position, Pull, PullId, Read, Subject},
+        reads::{LayerBelow, Position, Pull, PullId, Read, Subject},
         review::News,
     },
 };
@@ -57,26 +61,52 @@ impl GitHub {
         Ok(pull)
     }
 
-    /// The target's tip. The API can lag a push, so a branch of the repository itself must be seen to stand at `head`.
-    async fn tip(
+    /// The tips of these branches. The API can lag a push, so a branch of the repository itself must be seen to stand
+    /// at `head`.
+    async fn tips(
         &self,
-        subject: &Subject,
+        url: &str,
         credential: &Credential,
+        branches: [&str; 2],
         own_branch: Option<&str>,
         head: &Sha,
-    ) -> anyhow::Result<Sha> {
+    ) -> anyhow::Result<[Sha; 2]> {
         let branch = own_branch.map(|name| format!("refs/heads/{name}")).unwrap_or_default();
         for tries in 0..REF_TRIES {
             tokio::time::sleep(Duration::from_millis(250) * tries).await;
-            let refs = self.mirrors.refs(&subject.repo, Some(credential), RefKind::Branches, Duration::ZERO).await?;
+            let refs = self.mirrors.refs(url, Some(credential), RefKind::Branches, Duration::ZERO).await?;
             if refs.get(&branch).is_none_or(|at| at == head) {
-                return refs
-                    .get(&subject.target)
-                    .cloned()
-                    .with_context(|| format!("the target {} is gone", subject.target));
+                let tip = |name| {
+                    refs.get(&format!("refs/heads/{name}")).with_context(|| format!("the target {name} is gone"))
+                };
+                return Ok([tip(branches[0])?.clone(), tip(branches[1])?.clone()]);
             }
         }
         bail!("GitHub still names {} as the head, though {branch} has moved", head.short())
+    }
+
+    /// Where a head stands against its target's tip, or against the branch below it in a stack, given with its tip.
+    async fn position_on(
+        &self,
+        subject: &Subject,
+        credential: &Credential,
+        head: Sha,
+        tip: Sha,
+        below: Option<(String, Sha)>,
+        last: Option<&Position>,
+    ) -> anyhow::Result<(Position, Option<LayerBelow>)> {
+        let is_on_the_same = |last: &&Position| last.below().map(|own| (own.branch.clone(), own.tip.clone())) == below;
+        if let Some(known) = unmoved(last.filter(is_on_the_same), &head, &tip) {
+            let below = known.below().cloned();
+            return Ok((known, below));
+        }
+        let commits = Vec::from_iter([&head, &tip].into_iter().chain(below.as_ref().map(|(_, tip)| tip)));
+        let git = self.mirrors.holding(&subject.repo, Some(credential), &commits).await?;
+        let on_target = position(&git, subject, head.clone(), tip).await?;
+        let Some((branch, tip)) = below else { return Ok((on_target, None)) };
+        let baseline = position(&git, subject, head, tip.clone()).await?.baseline;
+        let below = LayerBelow { branch, tip, stack_base: on_target.baseline.base };
+        Ok((Position { baseline, ..on_target }, Some(below)))
     }
 }
 
@@ -119,17 +149,22 @@ impl Forge for GitHub {
     async fn locate(&self, subject: &Subject, last: Option<&Position>) -> anyhow::Result<Option<Position>> {
         let read_at = Timestamp::now();
         let (found, repo, number) = self.find(subject).await?.ok_or(Missing)?;
+        let target = models::target(&found.base, found.stack.as_ref()).to_owned();
         let base = found.base.repo.context("the pull request has no repository")?;
         let repo = Repo { name: base.full_name, ..repo };
         self.remember(repo.clone());
-        if found.state != "open" || !self.may_read(&repo.name) || !self.gates(&found.base.name, &base.default_branch) {
+        if found.state != "open" || !self.may_read(&repo.name) || !self.gates(&target, &base.default_branch) {
             return Ok(None);
         }
 
-        let subject = Subject { target: format!("refs/heads/{}", found.base.name), ..self.subject_of(&repo, number) };
+        let subject = Subject { target: format!("refs/heads/{target}"), ..self.subject_of(&repo, number) };
         let (head, credential) = (found.head.sha, self.read_credential(&repo).await?);
         let is_own_branch = found.head.repo.is_some_and(|source| source.id == repo.id);
-        let tip = self.tip(&subject, &credential, is_own_branch.then_some(&found.head.name), &head).await?;
+        let own_branch = is_own_branch.then_some(found.head.name.as_str());
+        let [tip, base_tip] =
+            self.tips(&subject.repo, &credential, [&target, &found.base.name], own_branch, &head).await?;
+        let below = (found.base.name != target).then_some((found.base.name, base_tip));
+        let (position, below) = self.position_on(&subject, &credential, head.clone(), tip, below, last).await?;
         let author = found.user.map(|user| user.login).unwrap_or_default();
         let known = last.filter(|last| last.baseline.head == head).and_then(|last| last.pull.as_ref());
         let may_write = match known {
@@ -148,17 +183,12 @@ impl Forge for GitHub {
             author,
             may_write,
             draft: found.draft,
+            labels: found.labels.into_iter().map(|label| label.name).collect(),
+            below,
             description: Digest::of([text.trim()]),
             text: text.into(),
             has_comments: found.comments > 0,
             activity: Some(found.updated_at).filter(|at| *at + SAME_MOMENT <= read_at),
-        };
-        let position = match unmoved(last, &head, &tip) {
-            Some(position) => position,
-            None => {
-                let git = self.mirrors.holding(&subject.repo, Some(&credential), &[&head, &tip]).await?;
-                position(&git, &subject, head, tip).await?
-            }
         };
         Ok(Some(Position { pull: Some(pull), ..position }))
     }
@@ -174,7 +204,9 @@ impl Forge for GitHub {
     async fn news(&self, read: &Read, position: &Position) -> anyhow::Result<News> {
         let (repo, number) = self.repo_of(&read.subject).await?;
         let pull = position.pull.as_ref().context("this position is of no pull request")?;
-        let comments = Some(self.comments(&repo, number, pull, &read.bookmark).await?);
+        // A command that does not post obeys no comment, and must leave them all to one that does.
+        let comments =
+            if self.config.posts { Some(self.comments(&repo, number, pull, &read.bookmark).await?) } else { None };
         if !read.wants_ci || pull.draft {
             return Ok(News { comments, ..News::default() });
         }

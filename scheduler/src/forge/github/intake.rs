@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use brake1_common::ids::Sha;
+use brake1_common::{clock::steady, ids::Sha};
 use futures_util::{StreamExt as _, stream};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
-use super::{GitHub, Hint, Publisher, Repo, api::Limited};
+use super::{GitHub, Hint, Publisher, Repo, api::Limited, backlog::Backlog};
 use crate::{
     planner::Forge as _,
     rules::{Command, review::Refusal},
@@ -25,7 +25,10 @@ pub struct Intake {
     pub(super) publisher: Arc<Publisher>,
     /// Each hint comes with its key in the store.
     hints: mpsc::Sender<(String, Hint)>,
+    /// A hint takes one of these while it is followed.
+    places: Semaphore,
     pub(super) sweep_now: Notify,
+    pub(super) backlog: Backlog,
 }
 
 impl Intake {
@@ -36,13 +39,14 @@ impl Intake {
         publisher: Arc<Publisher>,
     ) -> (Arc<Self>, impl Future<Output = anyhow::Result<()>>) {
         let (hints, mut received) = mpsc::channel(WAITING_HINTS);
-        let intake = Arc::new(Self { github, handle, publisher, hints, sweep_now: Notify::new() });
+        let (places, sweep_now, backlog) = (Semaphore::new(HINTS_AT_ONCE), Notify::new(), Backlog::default());
+        let intake = Arc::new(Self { github, handle, publisher, hints, places, sweep_now, backlog });
         let this = intake.clone();
         let run = async move {
             let left_over = stream::iter(this.handle.store.records::<Hint>(Table::Hints).await?);
             let hints = left_over.chain(stream::poll_fn(|cx| received.poll_recv(cx)));
-            let take = hints.for_each_concurrent(HINTS_AT_ONCE, |(key, hint)| this.take(key, hint));
-            tokio::join!(take, this.sweep_for_ever());
+            let take = hints.for_each_concurrent(WAITING_HINTS, |(key, hint)| this.take(key, hint));
+            tokio::join!(take, this.sweep_for_ever(), this.work_off_backlog());
             Ok(())
         };
         (intake, run)
@@ -57,13 +61,18 @@ impl Intake {
         Ok(())
     }
 
-    /// A hint that cannot be followed now is dropped, since a sweep finds whatever it was about.
+    /// A hint waits out a rate limit. After any other failure it is dropped, since a sweep finds whatever it was about.
     async fn take(&self, key: String, hint: Hint) {
-        if let Err(error) = self.follow(hint).await {
-            tracing::warn!("leaving an event to the next sweep: {error:#}");
-            if !error.is::<Limited>() {
+        loop {
+            let place = self.places.acquire().await;
+            let Err(error) = self.follow(hint.clone()).await else { break };
+            drop(place);
+            let Some(Limited(until)) = error.downcast_ref() else {
+                tracing::warn!("leaving an event to the next sweep: {error:#}");
                 self.sweep_now.notify_one();
-            }
+                break;
+            };
+            tokio::time::sleep(steady().duration_until(*until).try_into().unwrap_or_default()).await;
         }
         self.handle.store.commit(&[Write::delete(Table::Hints, &key)]).await.ok();
     }
@@ -101,6 +110,10 @@ impl Intake {
             known => return Ok(known?),
         }
         let Some(position) = self.github.locate(&subject, None).await? else { return Ok(()) };
+        if position.below().is_some() {
+            // The layers below may be dormant.
+            self.sweep_now.notify_one();
+        }
         match self.handle.open_pull_request(subject, position).await {
             // Callers tell a rate limit by the type of GitHub's own error.
             Err(Error::Invalid(error)) => Err(error),

@@ -1,19 +1,23 @@
 //! GitHub as a forge: pull requests in, one check and a few comments out.
 
 mod api;
+mod backlog;
 mod branches;
 mod ci;
 mod commands;
 mod conversation;
 mod events;
 mod examine;
+mod forecast;
 mod forge;
 mod inert;
 mod intake;
 mod linked_issues;
+mod manifest;
 mod merge_queue;
 mod models;
 mod pace;
+mod people;
 mod publisher;
 mod sweep;
 mod wording;
@@ -40,6 +44,8 @@ use self::api::Api;
 pub use self::{
     events::{Event, Hint},
     intake::Intake,
+    manifest::{CreatedApp, NewApp, WEBHOOK_PATH},
+    people::{AsPerson, Begun, CALLBACK_PATH, SignIn},
     publisher::Publisher,
 };
 use crate::config::{GithubAuth, GithubConfig, Globs, secret_in};
@@ -61,12 +67,15 @@ pub struct GitHub {
     /// Someone who reviews a pull request by hand has no such list, and may name any, into any branch.
     allowed: Mutex<Option<Globs>>,
     mirrors: Arc<Mirrors>,
+    http: reqwest::Client,
     /// This client acts as the App itself, or with the token.
     root: Arc<Api>,
     token: Option<SecretString>,
     login: OnceCell<String>,
     installations: Mutex<HashMap<u64, Arc<Api>>>,
     repos: Mutex<HashMap<u64, Repo>>,
+    /// The last sweep found that anyone can read these.
+    public_repos: Mutex<Vec<Repo>>,
     credentials: tokio::sync::Mutex<HashMap<u64, (Credential, Timestamp)>>,
 }
 
@@ -77,30 +86,32 @@ fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 impl GitHub {
     pub fn new(config: GithubConfig, allowed: Option<Globs>, mirrors: Arc<Mirrors>) -> anyhow::Result<Self> {
-        let builder = Api::builder(&config.api_url)?;
-        let (builder, token) = match &config.auth {
+        let (http, url) = (api::http_client()?, &config.api_url);
+        let (root, token) = match &config.auth {
             GithubAuth::Token { env } => {
                 let token = secret_in(env).context("GitHub needs a token")?;
-                (builder.personal_token(token.expose_secret()), Some(token))
+                (Api::connect(&http, url, Some("token"), |api| api.personal_token(token.expose_secret()))?, Some(token))
             }
             GithubAuth::App { id, key_file } => {
                 let pem = std::fs::read(key_file).with_context(|| format!("cannot read {}", key_file.display()))?;
                 let not_a_key =
                     || format!("{} is not the App's private key, in PEM as GitHub gives it", key_file.display());
-                (builder.app((*id).into(), EncodingKey::from_rsa_pem(&pem).ok().with_context(not_a_key)?), None)
+                let key = EncodingKey::from_rsa_pem(&pem).ok().with_context(not_a_key)?;
+                (Api::connect(&http, url, Some("app"), |api| api.app((*id).into(), key))?, None)
             }
         };
-        let (login, installations, repos, credentials) = Default::default();
-        let root = Arc::new(Api::new(builder.build()?, if token.is_some() { "token" } else { "app" }.into()));
+        let (login, installations, repos, public_repos, credentials) = Default::default();
         Ok(Self {
             config,
             allowed: Mutex::new(allowed),
             mirrors,
-            root,
+            http,
+            root: Arc::new(root),
             token,
             login,
             installations,
             repos,
+            public_repos,
             credentials,
         })
     }

@@ -16,6 +16,11 @@ pub struct Installation {
     pub id: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Installations {
+    pub installations: Vec<Installation>,
+}
+
 #[derive(Deserialize)]
 pub struct AccessToken {
     pub token: String,
@@ -37,6 +42,14 @@ pub struct Repository {
     pub default_branch: String,
     #[serde(default)]
     pub archived: bool,
+    pub visibility: Option<String>,
+    /// What the user whose token asks may do.
+    pub permissions: Option<Permissions>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Permissions {
+    pub push: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,9 +73,33 @@ pub struct Branch {
 pub struct ListedPull {
     pub number: u64,
     pub state: String,
+    #[serde(default)]
+    pub draft: bool,
     pub updated_at: Timestamp,
     pub head: Branch,
     pub base: Branch,
+    pub stack: Option<Stack>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stack {
+    pub base: Trunk,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trunk {
+    #[serde(rename = "ref")]
+    pub name: String,
+}
+
+/// The branch that a pull request will end up in, and whose policy it must meet.
+pub fn target<'a>(base: &'a Branch, stack: Option<&'a Stack>) -> &'a str {
+    stack.map_or(&base.name, |stack| &stack.base.name)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Label {
+    pub name: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,10 +111,14 @@ pub struct PullRequest {
     pub title: String,
     pub body: Option<String>,
     pub user: Option<User>,
+    pub labels: Vec<Label>,
     pub comments: u64,
+    pub additions: usize,
+    pub deletions: usize,
     pub updated_at: Timestamp,
     pub head: Branch,
     pub base: Branch,
+    pub stack: Option<Stack>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -122,6 +163,37 @@ pub struct CheckRun {
 #[derive(Serialize, Deserialize)]
 pub struct CheckRuns {
     pub check_runs: Vec<CheckRun>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CheckSuite {
+    pub conclusion: Option<String>,
+    pub latest_check_runs_count: u64,
+    pub updated_at: Option<Timestamp>,
+    pub app: Option<App>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CheckSuites {
+    pub check_suites: Vec<CheckSuite>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowRun {
+    pub id: u64,
+    pub conclusion: Option<String>,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowRuns {
+    pub workflow_runs: Vec<WorkflowRun>,
+}
+
+/// A job of GitHub Actions is a check run, and reads like one.
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowJobs {
+    pub jobs: Vec<CheckRun>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -40,10 +40,12 @@ impl Pace {
         }
     }
 
-    /// Less than half of the hour's writes have been made.
-    pub fn has_writes_to_spare(&self, now: Timestamp) -> bool {
-        let Limit(count, window) = WRITES[1];
-        self.writes.iter().filter(|made| now < **made + window).count() < count / 2
+    /// Less than half of the hour's writes and of the minute's reads have been made. What can wait uses only these.
+    pub fn has_requests_to_spare(&self, now: Timestamp) -> bool {
+        let is_half_free = |made: &VecDeque<Timestamp>, Limit(count, window): &Limit| {
+            made.iter().filter(|made| now < **made + *window).count() < count / 2
+        };
+        is_half_free(&self.writes, &WRITES[1]) && is_half_free(&self.reads, &READS[0])
     }
 
     /// Returns until when GitHub is to be left alone, if this response is one of its two kinds of rate limit.
@@ -90,6 +92,19 @@ mod tests {
         }
         assert!(written.windows(2).all(|pair| pair[0] + Duration::from_secs(1) <= pair[1]));
         assert!(written.windows(501).all(|span| span[0] + 60 * MINUTE <= span[500]));
+    }
+
+    #[test]
+    fn what_can_wait_leaves_half_of_the_writes_and_of_the_reads() {
+        for (is_write, half, gap) in [(true, 245, Duration::from_secs(1)), (false, 295, Duration::ZERO)] {
+            let (mut pace, mut made) = (Pace::default(), 0);
+            while pace.has_requests_to_spare(START + gap * made) {
+                pace.take_turn(is_write, START + gap * made).unwrap();
+                made += 1;
+            }
+            assert_eq!(made, half);
+            assert!(pace.has_requests_to_spare(START + 65 * MINUTE));
+        }
     }
 
     #[test]

@@ -5,9 +5,10 @@ use std::{convert::identity, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Intake, Repo,
+    GitHub, Intake, Repo,
     api::Limited,
-    models::{Installation, ListedPull, Repositories, Repository},
+    backlog, lock,
+    models::{self, Installation, ListedPull, Repositories, Repository},
 };
 use crate::rules::{Command, Listed};
 
@@ -23,9 +24,12 @@ impl Intake {
         let interval = self.github.config.sweep;
         loop {
             let started = Timestamp::now();
-            match self.repositories().await {
+            match self.github.repositories().await {
                 Ok(repos) => self.sweep(repos).await,
-                Err(error) => tracing::warn!("cannot list GitHub's repositories: {error:#}"),
+                Err(error) => {
+                    lock(&self.github.public_repos).clear();
+                    tracing::warn!("cannot list GitHub's repositories: {error:#}");
+                }
             }
             tracing::debug!("swept in {:#}", started.duration_until(Timestamp::now()));
             let rest = SHORTEST_REST.min(interval);
@@ -47,35 +51,8 @@ impl Intake {
         }
     }
 
-    /// The repositories that the operator allows, each with its default branch.
-    async fn repositories(&self) -> anyhow::Result<Vec<(Repo, String)>> {
-        let github = &self.github;
-        let mut found: Vec<(Repository, Option<u64>)> = Vec::new();
-        if github.app_id().is_none() {
-            let repos = github.root.list("/user/repos", identity::<Vec<Repository>>).await?;
-            found.extend(repos.into_iter().map(|repo| (repo, None)));
-        } else {
-            for Installation { id } in github.root.list("/app/installations", identity::<Vec<Installation>>).await? {
-                let api = github.api(Some(id))?;
-                match api.list("/installation/repositories", |page: Repositories| page.repositories).await {
-                    Ok(repos) => found.extend(repos.into_iter().map(|repo| (repo, Some(id)))),
-                    // An installation that is suspended must not keep the others from being swept.
-                    Err(error) => tracing::warn!("cannot list the repositories of installation {id}: {error:#}"),
-                }
-            }
-        }
-        found.retain(|(repo, _)| !repo.archived && github.may_read(&repo.full_name));
-        let repos = found.into_iter().map(|(repo, installation)| {
-            (Repo { id: repo.id, name: repo.full_name, installation }, repo.default_branch)
-        });
-        Ok(repos.inspect(|(repo, _)| github.remember(repo.clone())).collect())
-    }
-
     async fn sweep_one(&self, repo: &Repo, default_branch: &str) -> anyhow::Result<()> {
-        let api = self.github.api(repo.installation)?;
-        let route = format!("/repos/{}/pulls?state=open&direction=asc", repo.name);
-        let mut pulls = api.list(&route, identity::<Vec<ListedPull>>).await?;
-        pulls.retain(|pull| self.github.gates(&pull.base.name, default_branch));
+        let pulls = self.github.gated_pulls(repo, default_branch).await?;
         let listed = |pull: &ListedPull| Listed {
             number: pull.number,
             head: pull.head.sha.clone(),
@@ -83,16 +60,62 @@ impl Intake {
         };
         let reconcile = Command::Reconcile { repo: repo.id, listed: pulls.iter().map(listed).collect() };
         let (reviewed, ()) = tokio::try_join!(self.handle.pulls_in(repo.id), self.handle.apply(reconcile))?;
-        for number in pulls.iter().map(|pull| pull.number).filter(|number| !reviewed.numbers.contains(number)) {
-            match self.read_or_open(repo, number).await {
-                Err(error) if error.is::<Limited>() => return Err(error),
-                Err(error) => tracing::warn!("cannot open the review of {}#{number}: {error:#}", repo.name),
-                Ok(()) => {}
-            }
+        let (fresh, older) = backlog::to_open(&pulls, &reviewed.numbers, Timestamp::now());
+        self.backlog.replace(repo, &older);
+        for ListedPull { number, .. } in fresh {
+            self.open_listed(repo, *number).await?;
         }
         if reviewed.may_be_queued {
             self.sweep_groups(repo).await?;
         }
         Ok(())
+    }
+
+    /// Fails only at a rate limit, so that one pull request cannot keep the others from being opened.
+    pub(super) async fn open_listed(&self, repo: &Repo, number: u64) -> anyhow::Result<()> {
+        match self.read_or_open(repo, number).await {
+            Err(error) if !error.is::<Limited>() => {
+                tracing::warn!("cannot open the review of {}#{number}: {error:#}", repo.name);
+                Ok(())
+            }
+            opened => opened,
+        }
+    }
+}
+
+impl GitHub {
+    /// The repositories that the operator allows, each with its default branch.
+    pub(super) async fn repositories(&self) -> anyhow::Result<Vec<(Repo, String)>> {
+        let mut found: Vec<(Repository, Option<u64>)> = Vec::new();
+        if self.app_id().is_none() {
+            let repos = self.root.list("/user/repos", identity::<Vec<Repository>>).await?;
+            found.extend(repos.into_iter().map(|repo| (repo, None)));
+        } else {
+            for Installation { id } in self.root.list("/app/installations", identity::<Vec<Installation>>).await? {
+                let api = self.api(Some(id))?;
+                match api.list("/installation/repositories", |page: Repositories| page.repositories).await {
+                    Ok(repos) => found.extend(repos.into_iter().map(|repo| (repo, Some(id)))),
+                    // An installation that is suspended must not keep the others from being swept.
+                    Err(error) => tracing::warn!("cannot list the repositories of installation {id}: {error:#}"),
+                }
+            }
+        }
+        found.retain(|(repo, _)| !repo.archived && self.may_read(&repo.full_name));
+        let named = |(repo, installation): &(Repository, _)| Repo {
+            id: repo.id,
+            name: repo.full_name.clone(),
+            installation: *installation,
+        };
+        let public = found.iter().filter(|(repo, _)| repo.visibility.as_deref() == Some("public"));
+        *lock(&self.public_repos) = public.map(named).collect();
+        let repos = found.iter().map(|one| (named(one), one.0.default_branch.clone()));
+        Ok(repos.inspect(|(repo, _)| self.remember(repo.clone())).collect())
+    }
+
+    pub(super) async fn gated_pulls(&self, repo: &Repo, default_branch: &str) -> anyhow::Result<Vec<ListedPull>> {
+        let route = format!("/repos/{}/pulls?state=open&direction=asc", repo.name);
+        let mut pulls = self.api(repo.installation)?.list(&route, identity::<Vec<ListedPull>>).await?;
+        pulls.retain(|pull| self.gates(models::target(&pull.base, pull.stack.as_ref()), default_branch));
+        Ok(pulls)
     }
 }

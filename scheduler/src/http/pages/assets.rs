@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 use axum::{Router, http::header, routing::get};
 use brake1_common::ids::Digest;
 
-use super::Site;
-
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("../../../assets/style.css")),
     ("/assets/refresh.js", "text/javascript; charset=utf-8", include_str!("../../../assets/refresh.js")),
@@ -19,7 +17,7 @@ pub(super) fn version() -> &'static str {
     VERSION.short()
 }
 
-pub(super) fn routes() -> Router<Site> {
+pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ASSETS.into_iter().fold(Router::new(), |routes, (path, kind, content)| {
         let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
         routes.route(path, get((headers, content)))

@@ -1,15 +1,12 @@
 //! `/`: what needs a human first, then the other open reviews, the pools and the workers.
 
 use askama::Template;
-use axum::{
-    extract::State,
-    response::{IntoResponse as _, Redirect},
-};
+use axum::response::{IntoResponse as _, Redirect};
 use brake1_common::ids::PoolName;
 use serde::Deserialize;
 
 use super::{
-    Page, Site, address, html,
+    Page, address, html,
     visitor::{Posted, Visitor},
     words::{Count as _, Moment as _, Name as _, Prose as _},
 };
@@ -112,21 +109,20 @@ impl Home {
     }
 }
 
-pub(super) async fn show(State(site): State<Site>, visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
+pub(super) async fn show(visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
     let Params(filter) = query?;
     let selection = Selection { state: filter.state, search: filter.q.clone(), page: filter.page };
-    let found = site.handle.rows(selection).await?;
+    let found = visitor.handle.rows(selection).await?;
     Ok(html(&Home { visitor, filter, found }))
 }
 
 pub(super) async fn give_order(
-    State(site): State<Site>,
     pool: Result<Named<PoolName>, Failure>,
     Posted(visitor, mut order): Posted<PoolOrder>,
 ) -> Page {
     if let PoolOrder::Pause { reason } = &mut order {
         reason.take_if(|reason| reason.trim().is_empty());
     }
-    site.handle.order(pool?.0, order, visitor.actor).await?;
+    visitor.handle.order(pool?.0, order, visitor.actor).await?;
     Ok(Redirect::to("/").into_response())
 }

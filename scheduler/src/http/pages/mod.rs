@@ -1,16 +1,20 @@
 //! The pages: HTML that is rendered here, and works without its one script.
 
+mod app_creation;
 mod assets;
 mod charts;
 mod forms;
 mod home;
 mod review;
+mod sessions;
 mod sign_in;
 mod spend;
 mod timeline;
 mod transcripts;
 mod visitor;
 mod words;
+
+use std::sync::Arc;
 
 use askama::Template;
 use axum::{
@@ -21,21 +25,27 @@ use axum::{
     routing::{get, post},
 };
 
+pub use self::app_creation::create_app;
 pub(crate) use self::words::AsText;
-use self::words::Prose as _;
+use self::{sessions::Sessions, words::Prose as _};
 use super::{failure::Failure, tokens::Tokens};
-use crate::writer::Handle;
+use crate::{
+    forge::github::{CALLBACK_PATH, SignIn},
+    writer::Handle,
+};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 #[derive(Clone)]
 struct Site {
+    /// Pages use their visitor's handle, and never this one.
     handle: Handle,
-    tokens: Tokens,
+    sessions: Arc<Sessions>,
 }
 
-pub(crate) fn routes(handle: Handle, tokens: Tokens) -> Router {
+pub(crate) fn routes(handle: Handle, tokens: Tokens, github: Option<Arc<SignIn>>) -> Router {
+    let sessions = Arc::new(Sessions::new(handle.store.clone(), tokens, github));
     Router::new()
         .route("/", get(home::show))
         .route("/pools/{name}", post(home::give_order))
@@ -44,11 +54,13 @@ pub(crate) fn routes(handle: Handle, tokens: Tokens) -> Router {
         .route("/reviews/{id}/transcripts", get(transcripts::show))
         .route("/spend", get(spend::show))
         .route("/sign-in", get(sign_in::show).post(sign_in::sign_in))
+        .route("/sign-in/github", get(sign_in::go_to_github))
+        .route(CALLBACK_PATH, get(sign_in::return_from_github))
         .route("/sign-out", post(sign_in::sign_out))
         .merge(assets::routes())
         .fallback(async || Trouble::new(StatusCode::NOT_FOUND, "there is no such page"))
         .layer(middleware::map_response(confine))
-        .with_state(Site { handle, tokens })
+        .with_state(Site { handle, sessions })
 }
 
 async fn confine(mut response: Response) -> Response {

@@ -1,10 +1,7 @@
 //! `/reviews/<id>`: what is to be decided first, and then how the review came to it.
 
 use askama::Template;
-use axum::{
-    extract::State,
-    response::{IntoResponse as _, Redirect},
-};
+use axum::response::{IntoResponse as _, Redirect};
 use brake1_common::{
     ids::{FindingId, ReviewId},
     instrument::{Decision, Finding},
@@ -12,7 +9,7 @@ use brake1_common::{
 };
 
 use super::{
-    Page, Site,
+    Page,
     forms::{Filled, Form},
     html,
     timeline::{RoundLine, timeline},
@@ -95,38 +92,60 @@ impl<'a> ReviewPage<'a> {
     fn lacks_role(&self) -> Option<&'static str> {
         let is_awaited = self.status.state.needs_human() || self.status.state == Phase::NeedsAuthor;
         let needed = self.status.asked().next().filter(|choice| is_awaited && choice.role > self.visitor.actor.role)?;
-        Some(if needed.role == Role::Human { "a human" } else { "an author" })
+        Some(match (needed.role, self.visitor.is_person()) {
+            (Role::Human, true) => "someone with write access who is not its author",
+            (_, true) => "its author, or someone with write access",
+            (Role::Human, false) => "a human's token",
+            (_, false) => "an author's token",
+        })
     }
 }
 
 /// This reads no forge, so a page that refreshes itself costs GitHub nothing.
-async fn render(site: &Site, id: ReviewId, visitor: &Visitor, refused: Option<(&str, &str)>) -> Page {
-    let seen = site.handle.last_seen(&id).await?;
-    Ok(html(&ReviewPage { visitor, status: &seen.status, seen: &seen, refused }))
+async fn last_seen(id: &ReviewId, visitor: &mut Visitor) -> Result<LastSeen, Error> {
+    let seen = visitor.handle.last_seen(id).await?;
+    visitor.actor.role = seen.role.unwrap_or(visitor.actor.role);
+    Ok(seen)
+}
+
+async fn render(id: ReviewId, mut visitor: Visitor, refused: Option<(&str, &str)>) -> Page {
+    let seen = last_seen(&id, &mut visitor).await?;
+    Ok(html(&ReviewPage { visitor: &visitor, status: &seen.status, seen: &seen, refused }))
 }
 
 /// Shows the review again, with a refusal if there was one.
-async fn after(site: &Site, id: ReviewId, visitor: &Visitor, result: Result<Status, Error>, reason: &str) -> Page {
+async fn after(id: ReviewId, visitor: Visitor, result: Result<Status, Error>, reason: &str) -> Page {
     let Err(failure) = result.map_err(Failure::from) else {
         return Ok(Redirect::to(&format!("/reviews/{id}")).into_response());
     };
-    Ok(failure.around(render(site, id, visitor, Some((&failure.message, reason))).await?))
+    Ok(failure.around(render(id, visitor, Some((&failure.message, reason))).await?))
+}
+
+/// Anyone on GitHub may see a public repository's reviews, and must not be able to use up the App's requests.
+async fn check_has_a_say(id: &ReviewId, visitor: &mut Visitor) -> Result<(), Error> {
+    let has_none = last_seen(id, visitor).await?.role == Some(Role::Viewer);
+    if has_none { Err(Error::Forbidden("only the author and people with write access can do that")) } else { Ok(()) }
 }
 
 type Id = Result<Named<ReviewId>, Failure>;
 
-pub(super) async fn show(State(site): State<Site>, visitor: Visitor, id: Id) -> Page {
-    render(&site, id?.0, &visitor, None).await
+pub(super) async fn show(visitor: Visitor, id: Id) -> Page {
+    render(id?.0, visitor, None).await
 }
 
-pub(super) async fn make_move(State(site): State<Site>, id: Id, Posted(visitor, filled): Posted<Filled>) -> Page {
-    let Named(id) = id?;
-    let result = site.handle.make(&id, filled.to_move()?, visitor.actor.clone()).await;
-    after(&site, id, &visitor, result, filled.reason.trim()).await
+pub(super) async fn make_move(id: Id, Posted(mut visitor, filled): Posted<Filled>) -> Page {
+    let (Named(id), made) = (id?, filled.to_move()?);
+    let make = async {
+        check_has_a_say(&id, &mut visitor).await?;
+        visitor.handle.make(&id, made, visitor.actor.clone()).await
+    };
+    let result = make.await;
+    after(id, visitor, result, filled.reason.trim()).await
 }
 
-pub(super) async fn read_now(State(site): State<Site>, id: Id, Posted(visitor, NoFields {}): Posted<NoFields>) -> Page {
+pub(super) async fn read_now(id: Id, Posted(mut visitor, NoFields {}): Posted<NoFields>) -> Page {
     let Named(id) = id?;
-    let result = site.handle.status(&id).await;
-    after(&site, id, &visitor, result, "").await
+    check_has_a_say(&id, &mut visitor).await?;
+    let result = visitor.handle.status(&id).await;
+    after(id, visitor, result, "").await
 }

@@ -1,12 +1,12 @@
 //! `/spend`: where the money went, against the budgets, and what it bought.
 
 use askama::Template;
-use axum::{extract::State, http::StatusCode};
+use axum::http::StatusCode;
 use jiff::{Timestamp, ToSpan as _, civil::Date};
 use serde::Deserialize;
 
 use super::{
-    Page, Site, Trouble, address,
+    Page, Trouble, address,
     charts::{DayChart, Stretch, share},
     html,
     visitor::Visitor,
@@ -161,11 +161,11 @@ fn day(text: &str) -> Result<Option<Date>, Trouble> {
     day.map_err(|_| Trouble::new(StatusCode::BAD_REQUEST, format!("{text:?} is not a day such as 2027-01-31")))
 }
 
-pub(super) async fn show(State(site): State<Site>, visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
+pub(super) async fn show(visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
     let Params(filter) = query?;
     let repo = Some(filter.repo.trim().to_owned()).filter(|repo| !repo.is_empty());
     let query = Query { since: day(&filter.since)?, until: day(&filter.until)?, repo, ledger: false };
-    let (report, mut overview) = tokio::try_join!(site.handle.report(&query), site.handle.overview())?;
+    let (report, mut overview) = tokio::try_join!(visitor.handle.report(&query), visitor.handle.overview())?;
     overview.budgets.sort_by(|one, other| fullness(other).total_cmp(&fullness(one)));
     Ok(html(&Spend { visitor, filter, report, budgets: overview.budgets }))
 }

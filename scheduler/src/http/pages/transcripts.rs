@@ -1,11 +1,10 @@
 //! `/reviews/<id>/transcripts`: each turn of a round's jobs, with its calls, tokens and cost.
 
 use askama::Template;
-use axum::extract::State;
 use brake1_common::ids::ReviewId;
 
 use super::{
-    Page, Site, html,
+    Page, html,
     visitor::Visitor,
     words::{Amount as _, Count as _, Moment as _, Name as _, Prose as _},
 };
@@ -26,12 +25,11 @@ struct TranscriptsPage {
 }
 
 pub(super) async fn show(
-    State(site): State<Site>,
     visitor: Visitor,
     id: Result<Named<ReviewId>, Failure>,
     wanted: Result<Params<WantedJobs>, Failure>,
 ) -> Page {
     let (Named(id), Params(wanted)) = (id?, wanted?);
-    let (status, shown) = tokio::try_join!(site.handle.last_status(&id), site.handle.transcripts(&id, wanted))?;
+    let (status, shown) = tokio::try_join!(visitor.handle.last_status(&id), visitor.handle.transcripts(&id, wanted))?;
     Ok(html(&TranscriptsPage { visitor, status, shown }))
 }

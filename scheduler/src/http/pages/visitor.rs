@@ -1,38 +1,36 @@
 //! Who asks for a page, by cookie or by bearer token, and whether a form really comes from them.
 
-use std::sync::Arc;
-
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
     http::{HeaderMap, StatusCode, header::COOKIE, request::Parts},
 };
+use brake1_common::ids::Digest;
 use cookie::Cookie;
-use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::DeserializeOwned};
-use subtle::ConstantTimeEq as _;
 
-use super::{Site, Trouble, address};
+use super::{Site, Trouble, address, sessions::is_same};
 use crate::{
     http::{
         extract::{header, read_body},
         failure::Failure,
-        tokens::{Holder, Tokens, bearer},
+        tokens::bearer,
     },
     rules::review::Actor,
+    view::Reach,
+    writer::Handle,
 };
 
 pub(super) const SESSION_COOKIE: &str = "brake1_session";
-pub(super) const SESSION_LENGTH: SignedDuration = SignedDuration::from_hours(12);
+/// Another site of the same domain can add cookies of that name.
+const MOST_COOKIES: usize = 4;
 
 pub(super) struct Visitor {
     pub actor: Actor,
+    /// This handle reaches no further than the visitor may see.
+    pub handle: Handle,
     /// Every form carries this token. Another site can neither read it nor work it out.
     pub csrf: String,
     pub has_session: bool,
-}
-
-fn is_same(one: &str, other: &str) -> bool {
-    one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 
 pub(super) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = String> + 'a {
@@ -41,38 +39,39 @@ pub(super) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterato
     all.filter(move |cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }
 
-/// A session is its time of ending, a random part, and the signature of both. Nothing is stored, so any scheduler can check it.
-pub(super) fn new_session(holder: &Holder, now: Timestamp) -> String {
-    let claim = format!("{}.{}", (now + SESSION_LENGTH).as_second(), uuid::Uuid::new_v4().simple());
-    format!("{claim}.{}", holder.sign("session", &claim))
+pub(super) fn csrf_of(session: &str) -> String {
+    Digest::of(["form", session]).to_string()
 }
 
-fn holder_of(session: &str, tokens: &Tokens, now: Timestamp) -> Option<Arc<Holder>> {
-    let (claim, signature) = session.rsplit_once('.')?;
-    let end: i64 = claim.split_once('.')?.0.parse().ok()?;
-    let has_signed = |holder: &&Arc<Holder>| is_same(&holder.sign("session", claim), signature);
-    tokens.holders().iter().find(has_signed).cloned().filter(|_| now.as_second() < end)
+pub(super) fn foreign_form() -> Trouble {
+    Trouble::new(
+        StatusCode::FORBIDDEN,
+        "this form is not from your current sign-in, so nothing was done; reload the page",
+    )
 }
 
 impl Visitor {
     /// Someone who has not signed in is no visitor.
-    pub fn of(headers: &HeaderMap, tokens: &Tokens) -> Result<Option<Self>, Failure> {
-        let visitor = |holder: Arc<Holder>, session: &str| Self {
-            actor: holder.actor.clone(),
-            csrf: holder.sign("form", session),
-            has_session: !session.is_empty(),
-        };
+    pub async fn of(headers: &HeaderMap, site: &Site, is_a_move: bool) -> Result<Option<Self>, Failure> {
         // The session comes first, since a proxy's own sign-in may add a bearer token that is none of brake1's.
-        for session in cookies(headers, SESSION_COOKIE) {
-            if let Some(holder) = holder_of(&session, tokens, Timestamp::now()) {
-                return Ok(Some(visitor(holder.admit()?, &session)));
+        for session in Vec::from_iter(cookies(headers, SESSION_COOKIE).take(MOST_COOKIES)) {
+            if let Some((actor, reach)) = site.sessions.admit(&session, is_a_move).await? {
+                let csrf = csrf_of(&session);
+                return Ok(Some(Self { actor, handle: site.handle.within(reach), csrf, has_session: true }));
             }
         }
-        // A cookie can be made from a guess at a token. One that is refused must still not bar the way to signing in.
-        if cookies(headers, SESSION_COOKIE).next().is_some() {
-            tokens.count_unknown().ok();
-        }
-        bearer(headers).map(|token| Ok(visitor(tokens.admit(token, "sign in with another")?, ""))).transpose()
+        let Some(token) = bearer(headers) else { return Ok(None) };
+        let holder = site.sessions.tokens.admit(token, "sign in with another").await?;
+        let (actor, handle) = (holder.actor.clone(), site.handle.within(holder.reach.clone()));
+        Ok(Some(Self { actor, handle, csrf: holder.sign("form", ""), has_session: false }))
+    }
+
+    pub fn is_person(&self) -> bool {
+        matches!(self.handle.reach(), Reach::Person(_))
+    }
+
+    pub fn sees_fleet(&self) -> bool {
+        self.handle.reach().sees_fleet()
     }
 }
 
@@ -80,7 +79,7 @@ impl FromRequestParts<Site> for Visitor {
     type Rejection = Trouble;
 
     async fn from_request_parts(parts: &mut Parts, site: &Site) -> Result<Self, Trouble> {
-        let failure = match Self::of(&parts.headers, &site.tokens) {
+        let failure = match Self::of(&parts.headers, site, !parts.method.is_safe()).await {
             Ok(Some(visitor)) => return Ok(visitor),
             Ok(None) => Failure::new(StatusCode::UNAUTHORIZED, "you are not signed in, so nothing was done"),
             Err(failure) => failure,
@@ -124,27 +123,8 @@ impl<T: DeserializeOwned + Send> FromRequest<Site> for Posted<T> {
         let visitor = Visitor::from_request_parts(&mut parts, site).await?;
         let Marked { csrf, fields } = read_form(Request::from_parts(parts, body)).await?;
         if !is_same(&csrf, &visitor.csrf) {
-            let message = "this form is not from your current sign-in, so nothing was done; reload the page";
-            return Err(Trouble::new(StatusCode::FORBIDDEN, message));
+            return Err(foreign_form());
         }
         Ok(Self(visitor, fields))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::Role;
-
-    #[test]
-    fn session_ends_with_its_time_or_its_token_and_cannot_be_extended() {
-        let tokens = |secret: &str| Tokens::new([("lead".into(), Role::Human, secret.into())]).unwrap();
-        let start = Timestamp::from_second(1_000_000_000).unwrap();
-        let session = new_session(&tokens("one").holders()[0], start);
-        let holds = |session: &str, secret, now| holder_of(session, &tokens(secret), now).is_some();
-        assert!(holds(&session, "one", start + SESSION_LENGTH / 2));
-        assert!(!holds(&session, "one", start + SESSION_LENGTH));
-        assert!(!holds(&session, "other", start));
-        assert!(!holds(&session.replacen('1', "2", 1), "one", start));
     }
 }

@@ -7,7 +7,7 @@ mod reservation;
 
 pub use self::{
     budgets::*,
-    estimate::{cost_of_a_request, cost_of_sending, estimates},
+    estimate::{cost_of_a_request, cost_of_sending, estimate_of_round, estimates},
     ledger::*,
     reservation::*,
 };

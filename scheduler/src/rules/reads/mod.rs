@@ -43,6 +43,7 @@ pub enum Wants {
     /// A passive gate wants a plan only if a skip is in doubt, or if the branch turns out to be merged.
     Skip {
         is_in_doubt: bool,
+        has_had_round: bool,
     },
 }
 
@@ -56,6 +57,7 @@ pub struct PlanRequest {
     pub carriable: Option<Carriable>,
     /// The last intent is used again while a round is unfinished, or if the contents are the same.
     pub intent: Option<Intent>,
+    pub has_had_round: bool,
     pub has_unfinished_round: bool,
     pub last_plan: Option<Arc<Plan>>,
 }

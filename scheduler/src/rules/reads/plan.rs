@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::config::{PoolList, Settings};
 use brake1_common::{
     git::ChangedFile,
     ids::{AxisId, ClaimId, Digest, FindingId, Sha},
@@ -13,7 +12,10 @@ use brake1_common::{
 use serde::{Deserialize, Serialize};
 
 use super::position::{Intent, Position, Pull};
-use crate::config::policy::{Mode, Policy};
+use crate::config::{
+    PoolList, Settings, is_same_login,
+    policy::{Mode, Policy},
+};
 
 /// The limit keeps a round's prompts and jobs within the scheduler's memory and time.
 pub const MAX_PARTS: usize = 200;
@@ -115,6 +117,7 @@ pub struct Terms {
     pub advisory: bool,
     pub escalate_to: Vec<String>,
     pub required_checks: Vec<String>,
+    pub ignored_checks: Vec<String>,
     pub trial: Trial,
     pub deviations: Vec<String>,
     pub confidence: Confidence,
@@ -170,6 +173,7 @@ pub enum Skip {
     ModeOff,
     Exempt,
     OtherAuthor,
+    Unlabelled,
 }
 
 /// A round has `evaluators` slots on each of these panels.
@@ -194,18 +198,20 @@ pub struct Panel {
 
 impl Skip {
     /// Why no evaluator need see this change, if there is a reason.
-    pub fn of(policy: &Policy, files: &[ChangedFile], pull: Option<&Pull>) -> Option<Self> {
-        // People write a bot's name with or without what GitHub adds to it.
-        let plain = |login: &str| {
-            login.trim().trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]").to_lowercase()
-        };
-        let is_listed = |pull: &Pull| policy.authors.iter().any(|login| plain(login) == plain(&pull.author));
+    pub fn of(policy: &Policy, files: &[ChangedFile], pull: Option<&Pull>, has_had_round: bool) -> Option<Self> {
+        let is_listed = |pull: &Pull| policy.authors.iter().any(|login| is_same_login(login, &pull.author));
+        let is_named =
+            |label: &String| policy.labels.iter().any(|own| own.trim().to_lowercase() == label.to_lowercase());
+        // Taking the label off must be no way out of a review.
+        let lacks_label = |pull: &Pull| !has_had_round && !pull.labels.iter().any(is_named);
         if files.is_empty() {
             Some(Self::EmptyDiff)
         } else if policy.mode == Mode::Off {
             Some(Self::ModeOff)
         } else if !policy.authors.is_empty() && pull.is_some_and(|pull| !is_listed(pull)) {
             Some(Self::OtherAuthor)
+        } else if !policy.labels.is_empty() && pull.is_some_and(lacks_label) {
+            Some(Self::Unlabelled)
         } else {
             // Both names of a renamed file count, or code could be moved to where it is exempt.
             files.iter().flat_map(ChangedFile::paths).all(|path| policy.exempt.matches(path)).then_some(Self::Exempt)

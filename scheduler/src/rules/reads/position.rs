@@ -1,6 +1,6 @@
 //! What a review is of, and what the forge says of it at one moment.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use brake1_common::{
     ids::{Digest, ReviewId, Sha},
@@ -43,6 +43,9 @@ pub struct Pull {
     pub author: String,
     pub may_write: bool,
     pub draft: bool,
+    pub labels: Vec<String>,
+    /// A layer of a stack, other than the lowest, has the stack's trunk as its `target`.
+    pub below: Option<LayerBelow>,
     /// The digest of `text`.
     pub description: Digest,
     /// The title and description are not stored, since every plan comes from a fresh reading.
@@ -50,6 +53,15 @@ pub struct Pull {
     pub has_comments: bool,
     /// When the pull request last changed, unless that is so recent that it could change again under the same time.
     pub activity: Option<Timestamp>,
+}
+
+/// The branch that a layer of a stack builds on. The layer's change is what it adds to that.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LayerBelow {
+    pub branch: String,
+    pub tip: Sha,
+    /// The commit at which the stack leaves its trunk.
+    pub stack_base: Sha,
 }
 
 /// What the author has written. A fix changes this, and an empty commit does not.
@@ -73,6 +85,24 @@ pub struct Bookmark {
     pub written_at: Option<Timestamp>,
     /// The pull request's own time of last change, when its comments were read.
     pub activity: Option<Timestamp>,
+    /// The commands that stand in the comments of the bots that may edit theirs.
+    pub commands: Vec<ReadCommand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ReadCommand {
+    pub comment: u64,
+    pub text: Digest,
+}
+
+impl Bookmark {
+    /// Notes the commands that a comment now holds, and leaves of them those that it did not hold at the last read.
+    pub fn keep_unread(&mut self, comment: u64, commands: &mut Vec<String>) {
+        let read = |text: &String| ReadCommand { comment, text: Digest::of([text.trim()]) };
+        let before: HashSet<_> = self.commands.extract_if(.., |own| own.comment == comment).collect();
+        self.commands.extend(commands.iter().map(read));
+        commands.retain(|text| !before.contains(&read(text)));
+    }
 }
 
 impl PullId {
@@ -96,6 +126,10 @@ impl Position {
 
     pub fn contents(&self) -> Contents {
         Contents { tree: self.tree.clone(), description: self.pull.as_ref().map(|pull| pull.description.clone()) }
+    }
+
+    pub fn below(&self) -> Option<&LayerBelow> {
+        self.pull.as_ref()?.below.as_ref()
     }
 
     pub fn is_in_target(&self) -> bool {

@@ -67,12 +67,12 @@ impl Review {
     /// Returns whether a round may open now. If not, the review is left saying why.
     fn get_ready(&mut self, checks: Option<&[CiCheck]>, shared: &Shared) -> bool {
         let Some(pull) = &self.position.pull else { return true };
-        let (since, required) = (self.readiness.ci_since.unwrap_or(shared.now), &self.history.terms.required_checks);
+        let (since, terms) = (self.readiness.ci_since.unwrap_or(shared.now), &self.history.terms);
         let unready = match checks {
             _ if pull.draft => Some(Unready::Ci(CiWait::Draft)),
             _ if self.readiness.lacks_approval(&self.position) => Some(Unready::Unapproved),
             None => return false,
-            Some(checks) => CiWait::of(checks, required, since, &shared.settings, shared.now).map(Unready::Ci),
+            Some(checks) => CiWait::of(checks, terms, since, &shared.settings, shared.now).map(Unready::Ci),
         };
         self.readiness.ci_since = None;
         match unready {

@@ -7,6 +7,8 @@ use crate::{config::Role, rules::reads::Bookmark};
 
 /// Anyone can comment on a public repository, and each reply uses up some of the writes that GitHub allows.
 const MAX_REPLIES_TO_OUTSIDERS: usize = 3;
+/// A bot may answer each reply with the same mistake.
+const MAX_REPLIES_TO_BOTS: usize = 5;
 
 #[derive(Debug)]
 pub struct Comment {
@@ -14,6 +16,8 @@ pub struct Comment {
     pub login: String,
     pub is_bot: bool,
     pub is_by_opener: bool,
+    /// The operator has named this bot as an author. Its comment comes again with each command that an edit adds.
+    pub is_by_author_bot: bool,
     pub may_write: bool,
     pub commands: Vec<Result<CommentCommand, Refusal>>,
 }
@@ -21,16 +25,19 @@ pub struct Comment {
 #[derive(Debug, PartialEq, Eq)]
 pub enum CommentCommand {
     Review,
+    Help,
     Move(Move),
 }
 
-/// What was wrong with the commands of one comment.
+/// The answer to the commands of one comment.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CommentReply {
     pub comment: u64,
     pub to: String,
+    pub is_to_bot: bool,
     pub role: Role,
     pub refusals: Vec<Refusal>,
+    pub gives_help: bool,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -41,23 +48,38 @@ pub struct Conversation {
     pub replies: Vec<CommentReply>,
 }
 
-impl Comment {
-    /// Whoever opened the pull request is its author, whatever their rights, and no bot is a human.
-    pub(super) fn role(&self) -> Role {
-        match (self.is_by_opener, self.may_write, self.is_bot) {
-            (false, true, false) => Role::Human,
-            (false, false, _) => Role::Viewer,
-            _ => Role::Author,
+impl Role {
+    /// Whoever opened a pull request is its author, whatever their rights.
+    pub fn on_pull_request(has_opened_it: bool, may_write: bool) -> Self {
+        match (has_opened_it, may_write) {
+            (true, _) => Self::Author,
+            (false, true) => Self::Human,
+            (false, false) => Self::Viewer,
         }
     }
 }
 
+impl Comment {
+    /// No bot is a human.
+    pub(super) fn role(&self) -> Role {
+        let role = Role::on_pull_request(self.is_by_opener || self.is_by_author_bot, self.may_write);
+        if self.is_bot { role.min(Role::Author) } else { role }
+    }
+}
+
 impl Conversation {
-    pub(super) fn reply(&mut self, comment: Comment, refusals: Vec<Refusal>) {
-        let (role, to_outsiders) = (comment.role(), self.replies.iter().filter(|reply| reply.role == Role::Viewer));
-        let deserves_one = !comment.is_bot && (role > Role::Viewer || to_outsiders.count() < MAX_REPLIES_TO_OUTSIDERS);
-        if deserves_one && !refusals.is_empty() {
-            self.replies.push(CommentReply { comment: comment.id, to: comment.login, role, refusals });
+    pub(super) fn reply(&mut self, comment: Comment, refusals: Vec<Refusal>, gives_help: bool) {
+        let role = comment.role();
+        let count = |is_alike: fn(&&CommentReply) -> bool| self.replies.iter().filter(is_alike).count();
+        let deserves_one = match (comment.is_bot, role) {
+            (true, Role::Viewer) => false,
+            (true, _) => count(|reply| reply.is_to_bot) < MAX_REPLIES_TO_BOTS,
+            (false, Role::Viewer) => count(|reply| reply.role == Role::Viewer) < MAX_REPLIES_TO_OUTSIDERS,
+            (false, _) => true,
+        };
+        if deserves_one && (gives_help || !refusals.is_empty()) {
+            let (to, is_to_bot) = (comment.login, comment.is_bot);
+            self.replies.push(CommentReply { comment: comment.id, to, is_to_bot, role, refusals, gives_help });
         }
     }
 }

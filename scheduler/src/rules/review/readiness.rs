@@ -3,7 +3,10 @@
 use brake1_common::ids::Sha;
 use jiff::Timestamp;
 
-use crate::{config::Settings, rules::reads::Position};
+use crate::{
+    config::Settings,
+    rules::reads::{Position, Terms},
+};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Readiness {
@@ -56,13 +59,21 @@ impl CiWait {
     /// What there is to wait for in these checks. None means green.
     pub(super) fn of(
         checks: &[CiCheck],
-        required: &[String],
+        Terms { required_checks: required, ignored_checks, .. }: &Terms,
         since: Timestamp,
         settings: &Settings,
         now: Timestamp,
     ) -> Option<Self> {
         let is_named = |check: &CiCheck, name: &String| check.name.eq_ignore_ascii_case(name);
-        let is_counted = |check: &&CiCheck| required.is_empty() || required.iter().any(|name| is_named(check, name));
+        let is_ignored = |check: &CiCheck| {
+            ignored_checks.iter().any(|name| match name.strip_suffix('*') {
+                Some(start) => check.name.to_lowercase().starts_with(&start.to_lowercase()),
+                None => is_named(check, name),
+            })
+        };
+        let is_counted = |check: &&CiCheck| {
+            if required.is_empty() { !is_ignored(check) } else { required.iter().any(|name| is_named(check, name)) }
+        };
         let counted = || checks.iter().filter(is_counted);
         let names = |state| counted().filter(move |check| check.state == state).map(|check| check.name.clone());
 

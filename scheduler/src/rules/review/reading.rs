@@ -117,6 +117,7 @@ impl Review {
             (_, Some(Standing::Unready(Unready::Ci(wait)))) if *wait != CiWait::Draft => {
                 Some(self.reads.ci_interval(settings))
             }
+            _ if settings.obeys_edits && (self.is_stopped || self.owed_by_author().is_some()) => Some(settings.sweep),
             _ => None,
         }
     }
@@ -129,8 +130,9 @@ impl Review {
     pub(super) fn begin_read(&mut self, shared: &Shared) -> Read {
         self.reads.begin();
         let is_unready = matches!(self.standing, Some(Standing::Unready(_))) && !self.is_stopped;
+        let has_had_round = !self.history.rounds.is_empty();
         let wants = if shared.is_passive {
-            Wants::Skip { is_in_doubt: self.needs_policy_in_force() }
+            Wants::Skip { is_in_doubt: self.needs_policy_in_force(), has_had_round }
         } else if is_unready || self.plan_due(shared).is_some_and(|due| due <= shared.now) {
             Wants::Plan(Box::new(PlanRequest {
                 trial: self.planning.trial.clone(),
@@ -139,6 +141,7 @@ impl Review {
                 carriable: self.carriable(),
                 sizing: self.planning.sizing.clone(),
                 intent: self.history.intent.clone(),
+                has_had_round,
                 has_unfinished_round: self.unfinished_round().is_some(),
                 last_plan: self.reads.plan.clone(),
             }))
@@ -210,6 +213,10 @@ impl Review {
             if self.planning.terms_are_old && self.is_let_through_as_advice() {
                 self.mark_for_plan();
             }
+            let is_relabelled = self.position.pull.as_ref().is_some_and(|last| last.labels != pull.labels);
+            if is_relabelled && self.standing_skip() == Some(Skip::Unlabelled) {
+                self.leave_standing();
+            }
             self.aim_at(pull.target.clone());
             self.subject.repo.clone_from(&pull.url);
         }
@@ -272,6 +279,9 @@ impl Review {
     }
 
     fn is_skipped_by_policy(&self) -> bool {
-        matches!(self.standing, Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt | Skip::OtherAuthor)))
+        matches!(
+            self.standing,
+            Some(Standing::Skipped(Skip::ModeOff | Skip::Exempt | Skip::OtherAuthor | Skip::Unlabelled))
+        )
     }
 }

@@ -197,13 +197,14 @@ impl Review {
     /// Each command in a pull request's comments takes effect once, in the order in which it was written.
     pub(super) fn obey(&mut self, bookmark: Bookmark, comments: Vec<Comment>, now: Timestamp) {
         let read_up_to = self.conversation.bookmark.last_comment;
-        for mut comment in comments.into_iter().filter(|comment| comment.id > read_up_to) {
+        for mut comment in comments.into_iter().filter(|comment| comment.id > read_up_to || comment.is_by_author_bot) {
             let (actor, mut refusals) = (Actor { name: comment.login.clone(), role: comment.role() }, Vec::new());
+            let asks_for_help = comment.commands.extract_if(.., |own| *own == Ok(CommentCommand::Help)).count() > 0;
             for command in std::mem::take(&mut comment.commands) {
                 let refusal = command.and_then(|command| self.obey_one(command, &actor, now)).err();
                 refusals.extend(refusal.filter(|refusal| !refusals.contains(refusal)));
             }
-            self.conversation.reply(comment, refusals);
+            self.conversation.reply(comment, refusals, asks_for_help);
         }
         (self.conversation.bookmark, self.conversation.baseline) = (bookmark, Some(self.position.baseline.clone()));
     }

@@ -237,16 +237,33 @@ impl Review {
         if let Some(Standing::Skipped(skip)) = self.standing { Some(skip) } else { None }
     }
 
-    pub fn clearance(&self, state: &State) -> Clearance {
-        // A policy that has changed and cannot be read may no longer be advisory.
-        let is_advisory =
-            self.history.terms.advisory && !(self.planning.terms_are_old && self.reads.problem().is_some());
+    /// What this review alone would let its check say.
+    pub(in crate::rules) fn clearance(&self, state: &State) -> Clearance {
         match state {
             State::Passed(_) | State::Skipped(_) => Clearance::Cleared,
-            _ if is_advisory => Clearance::Advisory,
-            State::NeedsAuthor(_) | State::Escalated(_) | State::WaitingApproval(_) => Clearance::Blocked,
-            State::WaitingCi(_) | State::Paused(_) | State::Evaluating(_) | State::Closed => Clearance::Pending,
+            State::NeedsAuthor(_) | State::Escalated(_) | State::WaitingApproval(_) => {
+                self.unless_advisory(Clearance::Blocked)
+            }
+            State::WaitingCi(_) | State::Paused(_) | State::Evaluating(_) | State::Closed => {
+                self.unless_advisory(Clearance::Pending)
+            }
         }
+    }
+
+    pub(in crate::rules) fn unless_advisory(&self, clearance: Clearance) -> Clearance {
+        // A policy that has changed and cannot be read may no longer be advisory.
+        let is_in_doubt = self.planning.terms_are_old && self.reads.problem().is_some();
+        if self.history.terms.advisory && !is_in_doubt { Clearance::Advisory } else { clearance }
+    }
+
+    /// The rounds up to this number were followed by a pass.
+    pub fn passed_rounds(&self) -> usize {
+        if self.passes.has_passed { self.history.rounds.len() } else { self.passes.capped_from }
+    }
+
+    /// CI has been awaited for so long that it may be another gate, which waits for this one.
+    pub fn has_long_awaited_ci(&self, shared: &Shared, now: Timestamp) -> bool {
+        self.readiness.ci_since.is_some_and(|since| since + shared.settings.ci_timeout / 24 <= now)
     }
 
     /// A merge queue could be waiting for this review's result.

@@ -2,6 +2,8 @@
 
 mod check;
 mod comments;
+mod findings;
+mod replies;
 
 use brake1_common::{
     instrument::{Finding, Place},
@@ -10,18 +12,19 @@ use brake1_common::{
 
 pub use self::{
     check::{Check, check, status_digest},
-    comments::{covered_by, masked, next_comment},
+    comments::{covered_by, edited_comment, masked, next_comment},
 };
 use super::{
     commands::PREFIX,
-    inert::{block, prose, span},
+    inert::{block, markdown, prose, span},
 };
 use crate::{
     config::Role,
     rules::review::{Choice, MoveKind},
-    view::{Status, words},
+    view::{Posting, words},
 };
 
+const ADVICE: &str = "This is advice, and does not block the merge.";
 const A_HUMAN: &str = "with write access, other than whoever opened this pull request";
 /// GitHub's limit for a comment and for a summary is 65,535 bytes. The rest is for what surrounds the findings.
 const MAX_BODY_BYTES: usize = 48_000;
@@ -46,11 +49,17 @@ fn location(place: &Place) -> String {
 }
 
 fn ruling(finding: &Finding) -> Option<String> {
-    words::ruling(finding, span, |reason| prose(&shorten(reason, 1_500)))
+    let said = |reason: &str| {
+        let reason = shorten(reason, 1_500);
+        Some(markdown(&reason))
+            .filter(|blocks| blocks.contains('\n'))
+            .map_or_else(|| prose(&reason), |blocks| format!("\n\n{blocks}"))
+    };
+    words::ruling(finding, span, said)
 }
 
 /// The comments that would make the moves which the review waits for, each on its first finding.
-fn how_to_answer(status: &Status) -> Vec<String> {
+fn how_to_answer(Posting { status, is_advisory, .. }: &Posting) -> Vec<String> {
     let mut asked: Vec<_> = status.asked().filter(|choice| choice.kind != MoveKind::Review).collect();
     asked.sort_by_key(|choice| choice.kind);
     let command = |&&Choice { kind, ref findings, .. }| {
@@ -61,6 +70,7 @@ fn how_to_answer(status: &Status) -> Vec<String> {
     let who = match asked.first().map(|choice| choice.role) {
         None => return Vec::new(),
         Some(Role::Human) => format!("Someone {A_HUMAN}, can comment one of:"),
+        Some(_) if *is_advisory => "If you want another round, answer each finding in a comment:".into(),
         Some(_) => "Answer each finding in a comment:".into(),
     };
     vec![who, block(&join(asked.iter().map(command), "\n"))]

@@ -1,4 +1,6 @@
-//! `brake1 init`: writes a starter policy.
+//! `brake1 init`: writes a starter policy, or sets up a GitHub App.
+
+pub mod github;
 
 use std::{fs::File, io::Write as _, path::Path};
 
@@ -17,8 +19,8 @@ pub async fn run(global: &Global, preset: Option<Preset>) -> anyhow::Result<()> 
         repo.repository().text(&["rev-parse", "--show-toplevel"]).await.context("a policy needs a working tree")?;
     let path = Path::new(&root).join(policy::FILE_NAME);
     let starter = match preset {
-        None => include_str!("starters/default.toml"),
-        Some(Preset::Liplus) => include_str!("starters/liplus.toml"),
+        None => include_str!("../starters/default.toml"),
+        Some(Preset::Liplus) => include_str!("../starters/liplus.toml"),
     };
     match File::create_new(&path).and_then(|mut file| file.write_all(starter.as_bytes())) {
         Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
