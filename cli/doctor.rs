@@ -88,9 +88,13 @@ async fn examine(config: &Config, only: Option<Part>, diagnoses: &mut Diagnoses)
         let priced = config.settings.pools.values().filter(|pool| pool.price != Default::default());
         let dearest = priced.map(|pool| pool.max_job).max();
         let round = Money(dearest.unwrap_or_default().0 * config.settings.floor as u64).min(config.settings.max_review);
-        let too_small = || anyhow!("a round reserves {round}, and would escalate; raise `usd`, or lower `max_job_usd`");
-        let fits = (round <= budget.limit).then(|| format!("{} a {}", budget.limit, budget.window.name()));
-        diagnoses.add(&format!("budget {}", budget.label()), fits.ok_or_else(too_small));
+        let (name, limit) =
+            (format!("budget {}", budget.label()), format!("{} a {}", budget.limit, budget.window.name()));
+        if round <= budget.limit {
+            diagnoses.add(&name, Ok(limit));
+        } else {
+            diagnoses.warn(&name, [format!("{limit} is less than the {round} that a round reserves, so its jobs get less, and one round runs at a time")]);
+        }
     }
     let scheduler = &config.scheduler;
     if !scheduler.tokens.is_empty() {

@@ -143,6 +143,7 @@ impl Front {
             Writer::load(planners.subscribe(), store.clone(), link, scope, self.notifier.clone()).await?;
         let (mut parts, mut routes) = (self.parts, http::routes(handle.clone(), tokens, self.sign_in));
         parts.spawn(writer.run(stop));
+        parts.spawn(writer::keep_archive(handle.clone()));
         parts.spawn(writer::forget_after(handle.clone(), self.retention));
         if let Some(notifier) = self.notifier {
             parts.spawn(notifier.run(store));

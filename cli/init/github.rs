@@ -45,9 +45,7 @@ pub async fn run(global: &Global, owner: &str, options: GithubApp) -> anyhow::Re
     let (web_url, api_url) = host.map_or((git_url, api_url), |host| (host.with_path(""), host.with_path("/api/v3")));
     let start = start_of_config(&format!("{web_url}/{owner}/*"), host, options.public_url.as_ref());
     let (is_public, target) = (options.public_url.is_some(), path.clone());
-    let save = move |app: &CreatedApp| {
-        save(app, &target, &start, is_public).inspect_err(|error| show::error(&format!("{error:#}")))
-    };
+    let save = move |app: &CreatedApp| save(app, &target, &start, is_public);
 
     let listener = TcpListener::bind(("127.0.0.1", options.port)).await.context("cannot listen; change --port")?;
     let app = NewApp { owner: owner.to_owned(), web_url, api_url, public_url: options.public_url };
@@ -81,7 +79,12 @@ fn save(app: &CreatedApp, path: &Path, start: &str, is_public: bool) -> anyhow::
         write_private(beside(WEBHOOK_SECRET), secret)?;
         config.extend(is_public.then(|| format!("webhook_secret_file = {WEBHOOK_SECRET:?}\n")));
     }
-    if is_public {
+    if !is_public {
+        config += &format!(
+            "# With a `public_url`, these let people sign in:\n# client_id = {:?}\n# client_secret_file = {CLIENT_SECRET:?}\n",
+            app.client_id
+        );
+    } else {
         config += &format!("client_id = {:?}\nclient_secret_file = {CLIENT_SECRET:?}\n", app.client_id);
         config += "operators = []   # the logins of those who may see the spend and the pools\n";
     }
@@ -89,7 +92,7 @@ fn save(app: &CreatedApp, path: &Path, start: &str, is_public: bool) -> anyhow::
 }
 
 fn write_private(path: PathBuf, text: &str) -> anyhow::Result<()> {
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
     let written = file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
     written.with_context(|| format!("cannot write {}", path.display()))
 }

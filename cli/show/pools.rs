@@ -21,10 +21,16 @@ pub fn overview(Overview { pools, budgets, workers, .. }: &Overview) -> String {
         [pool.name.to_string(), visible(&pool.model), in_words(pool.state), running, waiting.to_string(), note]
     };
     let budget = |budget: &BudgetStatus| {
-        let amounts = [budget.limit_usd, budget.spent_usd, budget.reserved_usd, budget.left_usd];
-        let [limit, spent, reserved, left] = amounts.map(|usd| Money::from_usd(usd).to_string());
+        let amounts = [
+            budget.limit_usd,
+            budget.spent_usd - budget.held_usd,
+            budget.held_usd,
+            budget.reserved_usd,
+            budget.left_usd,
+        ];
+        let [limit, spent, held, reserved, left] = amounts.map(|usd| Money::from_usd(usd).to_string());
         let name = visible(format!("{} {}", budget.name, budget.repo.as_deref().unwrap_or_default()).trim_end());
-        [name, limit, spent, reserved, left, budget.waiting_reviews.to_string(), local_time(budget.renewed_at)]
+        [name, limit, spent, held, reserved, left, budget.waiting_reviews.to_string(), local_time(budget.renewed_at)]
     };
     let worker = |worker: &WorkerStatus| {
         let benched =
@@ -35,10 +41,10 @@ pub fn overview(Overview { pools, budgets, workers, .. }: &Overview) -> String {
             visible(&first_few(&Vec::from_iter(benched))),
         ]
     };
-    let header = ["budget", "limit", "spent", "reserved", "left", "waiting", "renewed"];
+    let header = ["budget", "limit", "spent", "held", "reserved", "left", "waiting", "renewed"];
     let tables = [
         titled(["pool", "model", "state", "running", "waiting", ""], pools.iter().map(pool), &[3, 4]),
-        titled(header, budgets.iter().map(budget), &[1, 2, 3, 4, 5]),
+        titled(header, budgets.iter().map(budget), &[1, 2, 3, 4, 5, 6]),
         titled(["worker", "running", ""], workers.iter().map(worker), &[1]),
     ];
     tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n")

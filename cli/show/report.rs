@@ -40,8 +40,10 @@ fn slices<'a>(what: &str, slices: impl Iterator<Item = &'a Slice> + Clone) -> St
 }
 
 fn reviews(rows: &[ReviewRow]) -> String {
-    let row = |row: &ReviewRow| [row.review.clone(), visible(&row.name), row.rounds.to_string(), usd(row.usd)];
-    titled(["review", "of", "rounds", "cost"], rows.iter().map(row), &[2, 3])
+    let row = |row: &ReviewRow| {
+        [row.review.clone(), visible(&row.name), row.rounds.to_string(), usd(row.period_usd), usd(row.usd)]
+    };
+    titled(["review", "of", "rounds", "in the period", "in all"], rows.iter().map(row), &[2, 3, 4])
 }
 
 pub fn report(Report { since, until, repo, spending, yields }: &Report) -> String {

@@ -138,11 +138,12 @@ fn cost(status: &Status) -> String {
     let unknown = status.unknown_jobs();
     let caveat = if unknown > 0 { format!(", not counting {unknown} whose usage is unknown") } else { String::new() };
     let (usage, jobs) = (&status.usage, count(started().count(), "job"));
-    let guess = Some(status.uncounted()).filter(|guess| guess.0 > 0);
-    let guess = guess
-        .map(|guess| format!("; about {guess} more is held for responses that were cut short"))
-        .unwrap_or_default();
-    format!("{} for {} tokens in {jobs}{caveat}{guess}", usage.cost(), thousands(usage.tokens()))
+    let held = Some(status.held()).filter(|held| held.0 > 0);
+    let held = held.map(|held| format!("; {held} is held for usage that is unknown")).unwrap_or_default();
+    if unknown > 0 && usage.tokens() == 0 {
+        return format!("unknown for {jobs}{held}");
+    }
+    format!("{} for {} tokens in {jobs}{caveat}{held}", usage.cost(), thousands(usage.tokens()))
 }
 
 pub fn list(statuses: &[Status]) -> String {
@@ -156,7 +157,7 @@ pub fn list(statuses: &[Status]) -> String {
             state(status.state).to_string(),
             visible(format!("{repo} {}", status.name()).trim_start()),
             format!("{}{}", if status.long { "long, " } else { "" }, status.rounds.len()),
-            status.usage.cost().to_string(),
+            status.cost(),
             shorten(&visible(&status.reason), 100),
         ]
     };

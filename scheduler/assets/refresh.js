@@ -55,20 +55,23 @@ function place(element) {
   return element ? `${element.id} ${place(element.parentElement)}` : "";
 }
 
+/** @param {ParentNode} page */
+function head(page) {
+  return page.querySelector("#head")?.getAttribute("title");
+}
+
 /**
  * Why `fresh` must not be shown under someone who is about to make a move, if it must not.
  * @param {Element} main
  * @param {Document} fresh
  */
 function obstacle(main, fresh) {
-  /** @param {ParentNode} page */
-  const head = (page) => page.querySelector("#head")?.getAttribute("title");
-  if (main.querySelector("[name=at]") && head(main) !== head(fresh)) {
-    return `The head has moved to ${head(fresh)?.slice(0, 8)}, and this page still shows the old one.`;
-  }
   const isInUse = (/** @type {HTMLFormElement} */ form) =>
     form.contains(document.activeElement) || form.querySelector("textarea")?.value;
   const inUse = [...main.querySelectorAll("form")].filter((form) => form.id && isInUse(form));
+  if (inUse.some((form) => form.querySelector("[name=at]")) && head(main) !== head(fresh)) {
+    return `The head has moved to ${head(fresh)?.slice(0, 8)}, and this page still shows the old one.`;
+  }
   const isLost = inUse.some((form) => place(form) !== place(fresh.getElementById(form.id)));
   return isLost ? "Things have changed, and the move that you began is no longer open." : undefined;
 }
@@ -81,16 +84,20 @@ function obstacle(main, fresh) {
  */
 async function refresh(main, address) {
   const response = await fetch(address, { signal: AbortSignal.timeout(DEADLINE_MS) });
-  if (response.status === 401) return "You are signed out, so this page is out of date.";
+  // Whoever may no longer see this page gets the one that says so.
+  if ([401, 403, 404].includes(response.status)) return void location.replace(address);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   const freshMain = fresh.getElementById("main");
-  if (!response.ok || !freshMain) return `The scheduler answered ${response.status}, so this page is out of date.`;
+  if (!freshMain) return `The scheduler answered ${response.status}, so this page is out of date.`;
   const why = obstacle(main, fresh);
-  if (!why) {
-    patch(main, freshMain);
-    document.title = fresh.title;
+  if (why) return why;
+  // Until the next refresh, a click that was meant for the old head cannot pass the new one.
+  if (head(main) !== head(fresh)) {
+    for (const button of fresh.querySelectorAll("form:has([name=at]) button")) button.toggleAttribute("disabled");
   }
-  return why;
+  patch(main, freshMain);
+  document.title = fresh.title;
+  return undefined;
 }
 
 /**
@@ -115,4 +122,4 @@ async function keepFresh(main, notice, control) {
 }
 
 const [main, notice, control] = ["main", "stale", "refreshing"].map((id) => document.getElementById(id));
-if (main && notice && control) await keepFresh(main, notice, control);
+if (main?.dataset.refreshSeconds && notice && control) await keepFresh(main, notice, control);

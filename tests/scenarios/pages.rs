@@ -36,7 +36,7 @@ fn each_role_is_offered_the_moves_that_it_may_make_and_gets_no_other() {
         visit.submit(&review, &distinct).says(403, &["That was refused", "it is &#60;new&#62;"]);
     }
 
-    assert_eq!(lead.submit(&review, &distinct).header("location"), review);
+    assert_eq!(lead.submit(&review, &distinct).header("location"), format!("{review}?made=F2"));
     assert_eq!(moves_on(&author.get(&review)), ["accept", "reject", "defer"]);
     author.submit(&review, &[("move", "reject"), ("findings", "F2"), ("reason", " ")]).says(409, &["needs a reason"]);
     author.submit(&review, &[("move", "accept"), ("findings", "F2")]).says(303, &[]);
@@ -157,7 +157,7 @@ fn home_puts_what_needs_a_human_first_and_filters_and_pages() {
     assert_eq!(rows("/?state=escalated"), [escalated]);
     assert_eq!([rows("/?q=EMPTY-4+repo.git").len(), rows("/?q=empty&state=escalated").len()], [3, 0]);
     viewer.get("/?q=empty&state=skipped").says(200, &["href=\"/?state=skipped&#38;q=empty&#38;page=2\""]);
-    viewer.get("/?state=bored").says(400, &["unknown variant"]);
+    viewer.get("/?state=bored").says(400, &["No review has the state"]);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn only_a_human_pauses_and_resumes_a_pool() {
     assert_eq!([orders(&mut author), orders(&mut lead)], ["", "pause"]);
     author.submit("/pools/default", &[("order", "pause")]).says(403, &["needs a human"]);
     lead.submit("/pools/default", &[("order", "pause"), ("reason", "new key")]).says(303, &[]);
-    author.get("/").says(200, &["is paused (held: by human, new key)"]);
+    author.get("/").says(200, &["was paused by human, new key."]);
     assert_eq!(orders(&mut lead), "resume");
     lead.submit("/pools/default", &[("order", "resume")]).says(303, &[]);
     world.review(0);
@@ -180,7 +180,7 @@ fn spend_is_filtered_and_set_against_the_budget() {
     world.review(0);
     let mut viewer = Visit::signed_in(&world, "viewer");
     viewer.get("/spend?since=&until=&repo=").says(200, &["$0.0051 of $40.00", "10,560 tokens in 3 jobs"]);
-    viewer.get("/spend?repo=other").says(200, &["Nothing was spent"]);
+    viewer.get("/spend?repo=other").says(200, &["No repository that matches other"]);
     viewer.get("/spend?since=soon").says(400, &["is not a day"]);
     viewer.get("/spend?since=2999-01-01").says(422, &["after its last day"]);
 }

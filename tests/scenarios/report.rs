@@ -49,7 +49,7 @@ fn report_tells_what_each_round_cost_and_found(mode: Mode) {
         "{table}"
     );
     let csv = world.run_plain(&["report", "--csv", "escaped"]).exits(0).stdout;
-    assert!(csv.ends_with(",\"'=cmd|'/c calc'!A1;'@SUM(1),\"\"x\"\"\\n\\u{1b}[2J\"\n"), "{csv}");
+    assert!(csv.ends_with(",\"'=cmd|'/c calc'!A1;'@SUM(1),\"\"x\"\"\\n\\u{1b}[2J\",true\n"), "{csv}");
     let ledger = world.run_plain(&["report", "--csv"]).exits(0).stdout;
     assert!(ledger.starts_with("day,repo,pool,model,outcome,round,jobs,") && ledger.lines().count() == 5, "{ledger}");
 

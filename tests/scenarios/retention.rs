@@ -24,7 +24,10 @@ fn closed_review_is_forgotten_in_time_and_its_totals_are_not(mode: Mode) {
     world.restart_scheduler();
     wait_until("only the open review is left", || listed(&world) == 1);
     world.run(&["status", "--review", &id]).fails_with(&["there is no review"]);
-    assert_eq!(world.run(&["report"]).json(0), report);
+    let mut expected = report;
+    expected["dearest"].as_array_mut().unwrap().iter_mut().for_each(|row| row["kept"] = (row["review"] != id).into());
+    wait_until("the report says only that it is no longer kept", || world.run(&["report"]).json(0) == expected);
+    assert!(!world.get("/spend", Some("viewer-secret")).1.contains(&format!("/reviews/{id}")));
 }
 
 #[test]

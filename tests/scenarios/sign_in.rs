@@ -31,8 +31,9 @@ fn session_begins_through_a_standby_and_outlives_a_failover() {
     let csrf = lead.csrf();
     lead.post("/pools/default", &[("order", "pause"), ("csrf", &csrf)]).says(303, &[]);
     world.scheduler = None;
-    brake1_testing::wait_until("the standby has taken over", || lead.get("/").text.contains("is paused"));
-    lead.post("/pools/default", &[("order", "resume"), ("csrf", &csrf)]).says(303, &[]);
+    brake1_testing::wait_until("the standby has taken over", || lead.get("/").text.contains("was paused"));
+    assert_eq!(lead.csrf(), csrf);
+    lead.submit("/pools/default", &[("order", "resume")]).says(303, &[]);
 }
 
 #[test]

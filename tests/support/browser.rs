@@ -44,7 +44,7 @@ impl Browser {
         ];
         // Chromium's sandbox refuses to run as root.
         args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-        let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let wanted = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "SEVERE" } });
         let session = post(&format!("{url}/session"), json!({ "capabilities": { "alwaysMatch": wanted } })).unwrap();
         let session = format!("{url}/session/{}", session["sessionId"].as_str().unwrap());
         Self { session, _driver: driver, _home: home }
@@ -82,6 +82,47 @@ impl Browser {
         let strokes = |key: char| ["keyDown", "keyUp"].map(|stroke| json!({ "type": stroke, "value": key }));
         let actions = Vec::from_iter(keys.concat().chars().flat_map(strokes));
         self.ask("actions", json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }));
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.on_element(selector, "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn type_into(&self, selector: &str, text: &str) {
+        self.on_element(selector, "value", json!({ "text": text }));
+    }
+
+    pub fn paste(&self, text: &str) {
+        self.ask("goog/cdp/execute", json!({ "cmd": "Input.insertText", "params": { "text": text } }));
+    }
+
+    #[track_caller]
+    fn on_element(&self, selector: &str, action: &str, body: Value) {
+        let found = self.ask("element", json!({ "using": "css selector", "value": selector }));
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.ask(&format!("element/{id}/{action}"), body);
+    }
+
+    pub fn value(&self, selector: &str) -> Value {
+        self.eval(&format!("document.querySelector({selector:?})?.value"))
+    }
+
+    pub fn count(&self, selector: &str) -> Value {
+        self.eval(&format!("document.querySelectorAll({selector:?}).length"))
+    }
+
+    pub fn back(&self) {
+        self.ask("back", json!({}));
+    }
+
+    /// Does something in another tab, and returns to this one.
+    pub fn in_another_tab(&self, act: impl FnOnce()) {
+        let own: Value = http().get(format!("{}/window", self.session)).send().unwrap().json().unwrap();
+        self.ask("window", json!({ "handle": self.ask("window/new", json!({ "type": "tab" }))["handle"] }));
+        act();
+        self.ask("window", json!({ "handle": own["value"] }));
     }
 
     pub fn has_focus(&self, selector: &str) -> bool {

@@ -19,6 +19,7 @@ mod responses_api;
 mod sdk_types;
 mod services;
 mod streaming;
+mod tls_proxy;
 mod visit;
 mod world;
 
@@ -42,6 +43,7 @@ pub use self::{
     repo::Repo,
     sdk_types::assert_fits_the_sdk,
     services::{amqp_url, claude, delete_queue, github_descriptions, publish, purge, queue_length, redis_url},
+    tls_proxy::TlsProxy,
     visit::{Answer, Visit},
     world::{API_KEY, Mode, Setup, World},
 };

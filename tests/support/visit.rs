@@ -63,10 +63,13 @@ impl Visit {
         self.get("/").between("name=\"csrf\" value=\"", "\"").remove(0)
     }
 
-    /// Posts with that field.
+    /// Posts with that field, and with what the page at `path` says that it shows now.
     pub fn submit(&mut self, path: &str, fields: &[(&str, &str)]) -> Answer {
         let csrf = self.csrf();
-        self.post(path, &[fields, &[("csrf", &csrf)]].concat())
+        let page = self.get(if path.starts_with("/pools") { "/" } else { path });
+        let shown = page.between("name=\"shown\" value=\"", "\"").into_iter().next();
+        let shown = shown.unwrap_or_else(|| if path.starts_with("/pools") { "" } else { "999 999" }.into());
+        self.post(path, &[fields, &[("csrf", &csrf), ("shown", &shown)]].concat())
     }
 
     fn send(&mut self, request: RequestBuilder) -> Answer {

@@ -34,6 +34,11 @@ pub struct BranchPull {
 )]
 pub struct Missing;
 
+/// The forge has failed while a plan was made. Its words may tell of the operator's systems, as a policy's fault does not.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub(super) struct ForgeFailed(pub anyhow::Error);
+
 impl Forges {
     pub(super) fn of(&self, is_pull_request: bool) -> anyhow::Result<&dyn Forge> {
         let forge = if is_pull_request { self.pulls.as_deref() } else { Some(&*self.branches) };

@@ -1,6 +1,7 @@
 //! Reads a repository for the rules: where a review's refs stand, and what its policy asks for there.
 
 mod carrying;
+mod excerpts;
 mod forge;
 mod instrument;
 mod naming;
@@ -17,6 +18,7 @@ use tokio::sync::watch;
 
 use self::naming::is_commit;
 pub use self::{
+    excerpts::WantedCode,
     forge::{BranchPull, Forge, Forges, Missing},
     instrument::recurrence_prompt,
     naming::{Named, Stores},
@@ -160,8 +162,11 @@ impl Planner {
             (Err(error), _) => unreadable(Some(position), &error).into(),
             (Ok(news), Wants::Plan(request)) => {
                 let plan = self.plan(subject, position.clone(), *request, stores).await;
-                let unplannable = |error| Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}")));
-                Reading { seen: plan.map_or_else(unplannable, Seen::Planned), news }
+                let failed = |error: anyhow::Error| match error.is::<forge::ForgeFailed>() {
+                    true => unreadable(Some(position), &error),
+                    false => Seen::Failed(Some(position), Problem::Unplannable(format!("{error:#}"))),
+                };
+                Reading { seen: plan.map_or_else(failed, Seen::Planned), news }
             }
             (Ok(news), _) => Reading { seen: Seen::At(position), news },
         })

@@ -11,6 +11,7 @@ use brake1_common::{
 
 use super::{
     Planner, PolicyFile, Stores, carrying,
+    forge::ForgeFailed,
     instrument::{self, Assembly, Context, Failure, Fix, OperationalCopy, Snapshot},
 };
 use crate::{
@@ -74,7 +75,7 @@ impl Planner {
         stores: Stores<'_>,
     ) -> anyhow::Result<Plan> {
         let PlanRequest { trial, earlier, intent, sizing, past, carriable, has_had_round, .. } = asked;
-        let git = self.forge(subject)?.git(subject, &position).await?;
+        let git = self.forge(subject)?.git(subject, &position).await.map_err(ForgeFailed)?;
         let baseline = position.baseline.clone();
         let mut objects = git.objects()?;
         let (mut tip, files, messages) = tokio::try_join!(
@@ -137,9 +138,10 @@ impl Planner {
         };
 
         plan.intent = match (intent, &plan.position.pull) {
-            (None, Some(pull)) => {
-                Some(Intent { of: plan.position.contents(), text: self.forge(subject)?.intent(subject, pull).await? })
-            }
+            (None, Some(pull)) => Some(Intent {
+                of: plan.position.contents(),
+                text: self.forge(subject)?.intent(subject, pull).await.map_err(ForgeFailed)?,
+            }),
             (known, pull) => known.filter(|_| pull.is_some()),
         };
         let intent =

@@ -1,11 +1,12 @@
 //! Where the money went, from the ledger, and what it bought, from the reviews' summaries.
 
+mod archive;
 mod spend;
 mod summary;
 mod yields;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
@@ -14,14 +15,16 @@ use jiff::{Timestamp, ToSpan as _, civil::Date};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    archive::Archive,
     spend::{LedgerRow, Slice, Spending},
     summary::summary,
     yields::{CapRow, EscalationRow, EscapeRow, ModelRow, ReviewRow, RoundRow, RulingRow, Spread, Yield},
 };
 use crate::{
-    config::RepoPattern,
+    config::{RepoPattern, Window, without_suffix},
     rules::money::day_of,
     store::{Store, Summary},
+    view::Reach,
 };
 
 const DEFAULT_DAYS: i64 = 30;
@@ -35,7 +38,7 @@ pub struct Query {
     pub since: Option<Date>,
     /// The last day is today by default.
     pub until: Option<Date>,
-    /// A repository, or a glob of them.
+    /// A repository, an owner, or a glob of repositories.
     pub repo: Option<String>,
     /// Include every line of the ledger.
     pub ledger: bool,
@@ -66,35 +69,61 @@ impl Query {
         let until = self.until.unwrap_or(today).min(today);
         let since = self.since.unwrap_or(until.saturating_sub((DEFAULT_DAYS - 1).days()));
         ensure!(since <= until, "the period starts on {since}, after its last day, {until}");
-        let earliest = today.saturating_sub(LONGEST_YEARS.years());
+        let earliest = earliest_day(today);
         ensure!(since >= earliest, "a report reaches back {LONGEST_YEARS} years at most, to {earliest}");
-        let pattern = self.repo.as_deref().map(RepoPattern::new).transpose().map_err(anyhow::Error::msg)?;
+        // A bare name may be a repository's or its owner's.
+        let is_bare = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && !name.is_empty();
+        let glob = |repo: &str| match is_bare(repo) {
+            true => format!("{{{0},{0}/*}}", without_suffix(repo)),
+            false => repo.to_owned(),
+        };
+        let pattern =
+            self.repo.as_deref().map(|repo| RepoPattern::new(&glob(repo))).transpose().map_err(anyhow::Error::msg)?;
         Ok(Period { query: self, since, until, pattern })
     }
 }
 
-/// `open` are the reviews that have not come to rest, of which the store has no current summary.
-pub async fn report(store: &(dyn Store + 'static), open: Vec<Summary>, period: Period<'_>) -> anyhow::Result<Report> {
+fn earliest_day(today: Date) -> Date {
+    today.saturating_sub(LONGEST_YEARS.years())
+}
+
+/// Judges each repository once, however many reviews it has.
+fn memoised(judge: impl Fn(&str) -> bool) -> impl FnMut(&Arc<str>) -> bool {
+    let mut known = foldhash::HashMap::<Arc<str>, bool>::default();
+    move |repo| known.get(repo).copied().unwrap_or_else(|| *known.entry(repo.clone()).or_insert(judge(repo)))
+}
+
+pub async fn report(
+    store: &(dyn Store + 'static),
+    archive: &Archive,
+    period: Period<'_>,
+    reach: &Reach,
+) -> anyhow::Result<Report> {
     let Period { query, since, until, pattern } = period;
-    // A wanted repository keeps one copy of its name for all its summaries.
-    let mut known = HashMap::<Arc<str>, Option<Arc<str>>>::new();
-    let mut if_wanted = |repo: &Arc<str>| {
-        let judge = || pattern.as_ref().is_none_or(|pattern| pattern.matches(repo)).then(|| repo.clone());
-        known.entry(repo.clone()).or_insert_with(judge).clone()
-    };
+    let mut is_wanted = memoised(|repo| pattern.as_ref().is_none_or(|pattern| pattern.matches(repo)));
     let mut accounts = store.accounts(since, until).await?;
-    accounts.retain(|account| if_wanted(&account.key.repo).is_some());
-    let mut summaries = Vec::new();
-    let mut take =
-        |summary: Summary| summaries.extend(if_wanted(&summary.repo).map(|repo| Summary { repo, ..summary }));
-    store.summaries(since, day_of(Timestamp::now()), &mut take).await?;
-    open.into_iter().for_each(take);
-    summaries.reverse();
+    accounts.retain(|account| is_wanted(&account.key.repo));
+    let mut older = BTreeMap::new();
+    if since < archive.since {
+        let take = |summary: Summary| {
+            if is_wanted(&summary.repo) && !archive.has(&summary.id) {
+                older.insert(summary.id.clone(), summary);
+            }
+        };
+        store.summaries(since, archive.since, take).await?;
+    }
+    let all = || archive.summaries().iter().chain(older.values());
     // An heir's rounds include those that it inherited.
-    let mut seen: HashSet<_> = summaries.iter().filter_map(|summary| summary.inherits.clone()).collect();
-    summaries.retain(|summary| {
-        seen.insert(summary.id.clone()) && day_of(summary.opened_at) <= until && day_of(summary.active_at) >= since
-    });
-    let (spending, yields) = (Spending::of(&accounts, since, until, query.ledger), Yield::of(&summaries));
-    Ok(Report { since, until, repo: query.repo.clone(), spending, yields })
+    let inherited: HashSet<_> = all().filter_map(|summary| summary.inherits.as_ref()).collect();
+    let (start, end) = (Window::Day.end(since.saturating_sub(1.day())), Window::Day.end(until));
+    let is_in_period = |summary: &&Summary| summary.opened_at < end && summary.active_at >= start;
+    let summaries = all().filter(is_in_period).filter(|own| is_wanted(&own.repo) && !inherited.contains(&own.id));
+    let yields = Yield::of(&Vec::from_iter(summaries), &(since..=until), memoised(|repo| reach.covers(repo)));
+    Ok(Report {
+        since,
+        until,
+        repo: query.repo.clone(),
+        spending: Spending::of(&accounts, since, until, query.ledger),
+        yields,
+    })
 }

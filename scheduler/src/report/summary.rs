@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brake1_common::{instrument::Decision, text::shorten, usage::Money};
+use jiff::civil::Date;
 
 use crate::{
-    rules::review::{History, Jobs, Review, Round, merging::raised_by},
-    store::{RoundSummary, RulingCount, Summary, records::Record},
+    rules::{
+        money::day_of,
+        review::{History, JobState, Jobs, Review, Round, merging::raised_by},
+    },
+    store::{Kept, RoundSummary, RulingCount, Summary, records::Record},
     view::words::review_name,
 };
 
@@ -45,6 +49,9 @@ pub fn summary(review: &Review) -> Summary {
         is_watched: review.passes().is_watched(),
         rulings: rulings(review.history()),
         costs: costs(jobs),
+        days: days(jobs),
+        source: review.position().pull.as_ref().map(|pull| pull.source.as_str().into()),
+        kept: Kept::Open,
     }
 }
 
@@ -55,6 +62,18 @@ fn costs(jobs: &Jobs) -> Box<[(Box<str>, Money)]> {
         *cost = *cost + job.cost();
     }
     costs.into_iter().map(|(model, cost)| (model.into(), cost)).collect()
+}
+
+/// As in the ledger, a job counts on the day that it ended.
+fn days(jobs: &Jobs) -> Box<[(Date, Money)]> {
+    let mut days = BTreeMap::<Date, Money>::new();
+    for job in jobs.iter() {
+        if let JobState::Ended { at, run: Some(_), .. } = job.state {
+            let cost = days.entry(day_of(at)).or_default();
+            *cost = *cost + job.cost();
+        }
+    }
+    days.into_iter().collect()
 }
 
 fn rulings(History { jobs, findings, .. }: &History) -> Box<[RulingCount]> {

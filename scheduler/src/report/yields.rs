@@ -1,14 +1,17 @@
 //! What reviews found and asked of people, set against what they cost: the evidence for changing a policy.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use brake1_common::{instrument::Decision, text::name_of, usage::Money};
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    rules::review::{EscalationCause, Outcome},
-    store::{RoundSummary, RulingCount, Summary, records::Escalated},
+    rules::{
+        money::day_of,
+        review::{EscalationCause, Outcome},
+    },
+    store::{Kept, RoundSummary, RulingCount, Summary, records::Escalated},
 };
 
 const CAPS_SHOWN: usize = 5;
@@ -97,6 +100,12 @@ pub struct ReviewRow {
     pub name: String,
     pub rounds: usize,
     pub usd: f64,
+    /// The part of `usd` that was spent in the period.
+    #[serde(default)]
+    pub period_usd: f64,
+    /// The review is still stored, and can be shown.
+    #[serde(default)]
+    pub kept: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -119,14 +128,19 @@ pub struct EscapeRow {
     pub reverified: bool,
     pub by: String,
     pub reason: String,
+    /// The review is still stored, and can be shown.
+    #[serde(default)]
+    pub kept: bool,
 }
 
 impl Spread {
     /// Percentiles are taken by nearest rank, so each figure is one that occurred.
     fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
-        values.sort_unstable_by(f64::total_cmp);
-        let at = |percent: usize| values.get((values.len() * percent).div_ceil(100).max(1) - 1).copied().unwrap_or(0.0);
+        let mut at = |percent: usize| match (values.len() * percent).div_ceil(100).checked_sub(1) {
+            Some(rank) => *values.select_nth_unstable_by(rank, f64::total_cmp).1,
+            None => 0.0,
+        };
         Self { median: at(50), p90: at(90), p99: at(99), max: at(100) }
     }
 }
@@ -135,9 +149,34 @@ fn cost<'a>(rounds: impl IntoIterator<Item = &'a RoundSummary>) -> Money {
     rounds.into_iter().map(|round| round.cost).sum()
 }
 
-fn review_row(summary: &Summary) -> ReviewRow {
+/// An older summary does not tell its days, so it counts only if all of it lies in the period.
+fn cost_in(period: &RangeInclusive<Date>, summary: &Summary) -> Money {
+    if summary.days.is_empty() && [summary.opened_at, summary.active_at].iter().all(|at| period.contains(&day_of(*at)))
+    {
+        return cost(&summary.rounds);
+    }
+    summary.days.iter().filter(|(day, _)| period.contains(day)).map(|(_, cost)| *cost).sum()
+}
+
+fn dearest(summaries: &[&Summary], period: &RangeInclusive<Date>) -> Vec<ReviewRow> {
+    let mut costs = Vec::from_iter(
+        summaries
+            .iter()
+            .filter(|own| !own.rounds.is_empty())
+            .map(|own| (Reverse(cost_in(period, own)), own.opened_at, *own)),
+    );
+    if costs.len() > DEAREST_SHOWN {
+        costs.select_nth_unstable_by_key(DEAREST_SHOWN, |(cost, at, _)| (*cost, *at));
+        costs.truncate(DEAREST_SHOWN);
+    }
+    costs.sort_by_key(|(cost, at, _)| (*cost, *at));
+    costs.into_iter().map(|(.., summary)| review_row(summary, period)).collect()
+}
+
+fn review_row(summary: &Summary, period: &RangeInclusive<Date>) -> ReviewRow {
     let (review, name) = (summary.id.to_string(), summary.name.to_string());
-    ReviewRow { review, name, rounds: summary.rounds.len(), usd: cost(&summary.rounds).usd() }
+    let (usd, period_usd) = (cost(&summary.rounds).usd(), cost_in(period, summary).usd());
+    ReviewRow { review, name, rounds: summary.rounds.len(), usd, period_usd, kept: summary.kept != Kept::No }
 }
 
 /// A clean round is a pass, and the cap starts anew after it.
@@ -161,7 +200,7 @@ fn escalation_row((cause, all): (EscalationCause, Vec<&Escalated>)) -> Escalatio
     }
 }
 
-fn model_rows(summaries: &[Summary]) -> Vec<ModelRow> {
+fn model_rows(summaries: &[&Summary]) -> Vec<ModelRow> {
     let mut totals = BTreeMap::<&str, (RulingRow, u64, Money)>::new();
     for Summary { costs, rulings, .. } in summaries {
         for (model, cost) in costs {
@@ -184,12 +223,16 @@ fn model_rows(summaries: &[Summary]) -> Vec<ModelRow> {
     totals.into_iter().map(row).collect()
 }
 
-fn ruling_rows(summaries: &[Summary], name: fn(&RulingCount) -> String) -> Vec<RulingRow> {
-    let mut rows = BTreeMap::<String, RulingRow>::new();
+fn ruling_rows<'a, K: Ord>(
+    summaries: &[&'a Summary],
+    key: fn(&'a RulingCount) -> K,
+    name: fn(K) -> String,
+) -> Vec<RulingRow> {
+    let mut rows = BTreeMap::<K, RulingRow>::new();
     for ruled in summaries.iter().flat_map(|summary| &summary.rulings) {
-        rows.entry(name(ruled)).or_default().add(ruled);
+        rows.entry(key(ruled)).or_default().add(ruled);
     }
-    rows.into_iter().map(|(name, row)| RulingRow { name, ..row }).collect()
+    rows.into_iter().map(|(key, row)| RulingRow { name: name(key), ..row }).collect()
 }
 
 impl RulingRow {
@@ -213,9 +256,14 @@ impl Yield {
         [("axis", &self.axes), ("severity", &self.severities)]
     }
 
-    pub(super) fn of(summaries: &[Summary]) -> Self {
-        let mut reviewed: Vec<_> = summaries.iter().filter(|summary| !summary.rounds.is_empty()).collect();
-        reviewed.sort_by_cached_key(|summary| (Reverse(cost(&summary.rounds)), summary.opened_at));
+    /// A review is named only if the caller `can_read` its repository. The figures are of all.
+    pub(super) fn of(
+        summaries: &[&Summary],
+        period: &RangeInclusive<Date>,
+        mut can_read: impl FnMut(&Arc<str>) -> bool,
+    ) -> Self {
+        let named = Vec::from_iter(summaries.iter().copied().filter(|summary| can_read(&summary.repo)));
+        let reviewed: Vec<_> = summaries.iter().copied().filter(|summary| !summary.rounds.is_empty()).collect();
         let all_rounds = || reviewed.iter().flat_map(|summary| &summary.rounds);
         let mut by_number = BTreeMap::<usize, Vec<&RoundSummary>>::new();
         for (number, round) in reviewed.iter().flat_map(|summary| (1..).zip(&summary.rounds)) {
@@ -230,18 +278,19 @@ impl Yield {
             in_fix_share: in_fix_share(&rounds),
             usd: cost(rounds).usd(),
         };
+        let total = cost(all_rounds());
         let cap_row = |max_rounds| {
             let saved: Vec<_> = reviewed.iter().flat_map(|summary| beyond_cap(&summary.rounds, max_rounds)).collect();
             let (saved_rounds, missed_accepted) = (saved.len(), saved.iter().map(|round| round.accepted).sum());
             let saved = cost(saved);
-            let saved_share = saved.0 as f64 / cost(all_rounds()).0.max(1) as f64;
+            let saved_share = saved.0 as f64 / total.0.max(1) as f64;
             CapRow { max_rounds, saved_rounds, saved_usd: saved.usd(), saved_share, missed_accepted }
         };
         let mut by_cause = BTreeMap::<_, Vec<_>>::new();
         for escalated in summaries.iter().flat_map(|summary| &summary.escalations) {
             by_cause.entry(escalated.cause).or_default().push(escalated);
         }
-        let escapes = summaries.iter().flat_map(|summary| summary.escaped.iter().map(move |escape| (summary, escape)));
+        let escapes = named.iter().flat_map(|summary| summary.escaped.iter().map(move |escape| (summary, escape)));
         let mut escaped: Vec<_> = escapes
             .map(|(summary, escape)| EscapeRow {
                 time: escape.time,
@@ -251,6 +300,7 @@ impl Yield {
                 reverified: escape.reverified,
                 by: escape.by.clone(),
                 reason: escape.reason.clone(),
+                kept: summary.kept != Kept::No,
             })
             .collect();
         escaped.sort_by_key(|escape| escape.time);
@@ -262,13 +312,43 @@ impl Yield {
             accepted_from_one_evaluator: all_rounds().map(|round| round.accepted_from_one).sum(),
             rounds: by_number.into_iter().map(round_row).collect(),
             models: model_rows(summaries),
-            axes: ruling_rows(summaries, |ruled| ruled.axis.to_string()),
-            severities: ruling_rows(summaries, |ruled| name_of(ruled.severity)),
+            axes: ruling_rows(summaries, |ruled| &*ruled.axis, str::to_owned),
+            severities: ruling_rows(summaries, |ruled| ruled.severity, name_of),
             caps: (1..=CAPS_SHOWN).map(cap_row).take_while(|row| row.saved_rounds > 0).collect(),
-            dearest: reviewed.iter().take(DEAREST_SHOWN).map(|summary| review_row(summary)).collect(),
+            dearest: dearest(&named, period),
             escalations: by_cause.into_iter().map(escalation_row).collect(),
             escaped,
-            watch: summaries.iter().filter(|summary| summary.is_watched).map(review_row).collect(),
+            watch: named
+                .iter()
+                .filter(|summary| summary.is_watched)
+                .map(|summary| review_row(summary, period))
+                .collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::civil::date;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn dearest_are_ranked_by_what_they_cost_in_the_period_and_say_whether_they_are_kept() {
+        let summary = |id: &str, [first, second]: [u64; 2], kept| {
+            let round = json!({ "outcome": "clean", "cost": first + second, "accepted": 0, "accepted_from_one": 0, "rejected": 0 });
+            let written = json!({
+                "id": id, "repo": "repo", "name": id, "opened_at": "2027-01-01T00:00:00Z", "active_at": "2027-01-02T00:00:00Z",
+                "rounds": [round], "escalations": [], "escaped": [], "is_watched": false,
+                "days": [["2027-01-01", first], ["2027-01-02", second]],
+            });
+            Summary { kept, ..serde_json::from_value(written).unwrap() }
+        };
+        let summaries =
+            [summary("long", [11_000_000, 1_000_000], Kept::No), summary("short", [0, 3_000_000], Kept::Open)];
+        let rows = Yield::of(&summaries.each_ref(), &(date(2027, 1, 2)..=date(2027, 1, 2)), |_| true).dearest;
+        let rows = Vec::from_iter(rows.iter().map(|row| (&*row.name, row.period_usd, row.usd, row.kept)));
+        assert_eq!(rows, [("short", 3.0, 3.0, true), ("long", 1.0, 12.0, false)]);
     }
 }

@@ -12,10 +12,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     money::{Account, AccountKey, Budgets},
-    pools::{Outage, Pools},
+    pools::{Outage, PauseId, Pools},
     reads::{Position, Seen, Subject, Trial},
     retiming::Retiming,
-    review::{Action, Actor, Count, HumanOnly, Job, Move, Notice, Reading, Refusal, Review, Shared},
+    review::{Action, Actor, Count, HumanOnly, Job, Move, Notice, Reading, Refusal, Review, Shared, Shown},
 };
 use crate::config::{Role, Settings, Window};
 
@@ -56,7 +56,10 @@ pub enum Command {
     TakeReading(ReviewId, Box<Reading>),
     /// The sender has made sure that the forge was read since the move was asked for.
     Move(ReviewId, Move, Actor),
+    MoveAsShown(ReviewId, Move, Actor, Shown),
     Order(PoolName, PoolOrder, Actor),
+    /// The order holds only while the pool has the operator's pause that was shown, or none if none was.
+    OrderAsShown(PoolName, PoolOrder, Actor, Option<PauseId>),
     Receive(ToScheduler),
     NoteCi {
         repo: u64,
@@ -100,6 +103,8 @@ pub enum PoolOrder {
 pub struct Listed {
     pub number: u64,
     pub head: Sha,
+    /// The branch that it builds on, as an upper layer of a stack.
+    pub below: Option<String>,
     pub updated_at: Timestamp,
 }
 
@@ -112,6 +117,14 @@ pub struct Changes {
     /// These reviews are as they were, but wait for another reason or until another time.
     pub reworded: BTreeSet<ReviewId>,
     pub actions: Vec<Action>,
+}
+
+impl PoolOrder {
+    /// What the pool says while this order holds.
+    fn stop(self, by: &Actor) -> Option<Stop> {
+        let Self::Pause { reason } = self else { return None };
+        Some(Stop::from(OwnStop::Paused { by: &by.name, reason }).shortened())
+    }
 }
 
 impl Changes {
@@ -128,7 +141,7 @@ impl Command {
     pub fn reviews(&self) -> Vec<ReviewId> {
         match self {
             Self::Open(opening) => [opening.id.clone()].into_iter().chain(opening.predecessor.clone()).collect(),
-            Self::Read(id) | Self::Move(id, ..) => vec![id.clone()],
+            Self::Read(id) | Self::Move(id, ..) | Self::MoveAsShown(id, ..) => vec![id.clone()],
             _ => Vec::new(),
         }
     }
@@ -183,11 +196,23 @@ impl Gate {
                     self.rejoin_branch(&id);
                 }
                 self.with(&id, |review, shared| review.take_reading(*reading, shared));
-                self.index_head(&id);
+                if self.index_head(&id) {
+                    // What a layer builds on may have changed with the head below it.
+                    self.layers_above([&id]).iter().try_for_each(|above| self.change(above, Review::want_read))?;
+                }
             }
             Command::Move(id, made, actor) => {
                 self.with(&id, |review, shared| review.make(made, &actor, now).map(|()| review.update(shared)))
                     .ok_or(Refusal::NoSuchReview(id))??;
+            }
+            Command::MoveAsShown(id, made, actor, shown) => {
+                self.with(&id, |review, shared| {
+                    review.make_as_shown(made, &actor, shown, now).map(|()| review.update(shared))
+                })
+                .ok_or(Refusal::NoSuchReview(id))??;
+            }
+            Command::OrderAsShown(pool, order, actor, shown) => {
+                self.order_as_shown(&pool, order, &actor, shown, now)?
             }
             Command::Order(pool, order, actor) => self.order(&pool, order, &actor, now)?,
             Command::Receive(message) => self.receive(message, now),
@@ -348,10 +373,11 @@ impl Gate {
         }
     }
 
-    fn index_head(&mut self, id: &ReviewId) {
-        let Some(Tracked { review, head, .. }) = self.reviews.get_mut(id).map(AsMut::as_mut) else { return };
+    /// Returns whether the review is of a pull request whose head has changed.
+    fn index_head(&mut self, id: &ReviewId) -> bool {
+        let Some(Tracked { review, head, .. }) = self.reviews.get_mut(id).map(AsMut::as_mut) else { return false };
         let current = (!review.is_closed()).then_some(&review.position().baseline.head);
-        let Some(pull) = review.subject().pull.filter(|_| head.as_ref() != current) else { return };
+        let Some(pull) = review.subject().pull.filter(|_| head.as_ref() != current) else { return false };
         let heads = self.heads.entry(pull.repo).or_default();
         if let Some(left) = std::mem::replace(head, current.cloned()) {
             heads.remove(&(left.clone(), id.clone()));
@@ -359,6 +385,7 @@ impl Gate {
             self.shared.changed.extend(heads.iter().filter(|(own, _)| *own == left).map(|(_, other)| other.clone()));
         }
         heads.extend(current.map(|head| (head.clone(), id.clone())));
+        true
     }
 
     fn reconcile(&mut self, repo: u64, listed: &[Listed]) -> Result<(), Refusal> {
@@ -366,7 +393,9 @@ impl Gate {
         let disagrees = |review: &&Review| {
             let known = (&review.position().baseline.head, review.conversation().bookmark.activity);
             let listed = review.subject().pull.and_then(|pull| listed.get(&pull.number));
-            listed.is_none_or(|listed| known != (&listed.head, Some(listed.updated_at)))
+            let below = review.position().below().map(|below| &below.branch);
+            listed
+                .is_none_or(|listed| known != (&listed.head, Some(listed.updated_at)) || below != listed.below.as_ref())
         };
         ids(self.pulls_in(repo).filter(disagrees)).iter().try_for_each(|id| self.change(id, Review::want_read))
     }
@@ -382,8 +411,7 @@ impl Gate {
                     known: settings.pools.keys().cloned().collect(),
                 });
             }
-            PoolOrder::Pause { reason } => Some(Stop::from(OwnStop::Paused { by: &by.name, reason }).shortened()),
-            PoolOrder::Resume => None,
+            order => order.stop(by),
         };
         match &pause {
             Some(stop) => pools.pause(pool, stop.clone(), now),
@@ -394,6 +422,23 @@ impl Gate {
         }
         self.shared.count(Count::Order { pool: pool.clone(), by: by.name.clone(), pause });
         Ok(())
+    }
+
+    /// An order that is in force already, as after a double click, changes nothing.
+    fn order_as_shown(
+        &mut self,
+        pool: &PoolName,
+        order: PoolOrder,
+        by: &Actor,
+        shown: Option<PauseId>,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let pause = self.shared.pools.outage(pool).filter(|outage| outage.pause_id().is_some());
+        if pause.and_then(Outage::pause_id) == shown {
+            return self.order(pool, order, by, now);
+        }
+        let is_in_force = pause.map(|outage| outage.stop.clone()) == order.stop(by);
+        is_in_force.then_some(()).ok_or(Refusal::PauseHasChanged)
     }
 
     fn receive(&mut self, message: ToScheduler, now: Timestamp) {

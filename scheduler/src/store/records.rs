@@ -132,7 +132,7 @@ structs! { reads:
     Pull {
         repo_name: String, url: String, target: String, source: String, own_branch: Option<String>, author: String,
         may_write: bool, draft: bool, description: Digest, #[serde(skip)] text: Arc<str>, has_comments: bool,
-        activity: Option<Timestamp>, labels: Vec<String>, below: Option<LayerBelow>
+        activity: Option<Timestamp>, labels: Vec<String>, below: Option<LayerBelow>, author_id: Option<u64>
     }
     LayerBelow { branch: String, tip: Sha, stack_base: Sha }
     Contents { tree: Sha, description: Option<Digest> }
@@ -250,7 +250,8 @@ enums! { review:
         AcceptedEarlier(id: FindingId), NoRepeat(id: FindingId), NothingToAccept, NothingToRetry, NothingToApprove,
         ApplyForbidden, AlreadyPassed, NeverPassed, Unchecked(id: FindingId),
         Overturned { finding: FindingId, by: FindingId }, Joined { finding: FindingId, to: FindingId },
-        PassedAsMinor(id: FindingId), NothingToStop
+        PassedAsMinor(id: FindingId), NothingToStop, Overtaken { by: String, kind: MoveKind }, NewFindings,
+        PauseHasChanged
     }
     HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
 }

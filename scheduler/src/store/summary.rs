@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use brake1_common::{answer::Severity, ids::ReviewId, instrument::Decision, usage::Money};
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
 
 use super::records::{Escalated, Escape};
@@ -27,6 +27,23 @@ pub struct Summary {
     /// What the evaluators of each model have cost.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub costs: Box<[(Box<str>, Money)]>,
+    /// What was spent on each day.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub days: Box<[(Date, Money)]>,
+    /// The branch that a pull request comes from, which its name does not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<str>>,
+    #[serde(skip)]
+    pub kept: Kept,
+}
+
+/// Whether the review itself is still stored.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kept {
+    Open,
+    ClosedAt(Timestamp),
+    #[default]
+    No,
 }
 
 /// The findings of one review that agree in all of these.

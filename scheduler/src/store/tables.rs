@@ -45,7 +45,16 @@ impl Write {
 
 impl dyn Store {
     pub(crate) async fn record<T: DeserializeOwned>(&self, table: Table, key: &str) -> anyhow::Result<Option<T>> {
-        self.get(table, &[key]).await?.pop().flatten().map(|bytes| decode(key, &bytes)).transpose()
+        Ok(self.records_at(table, &[key]).await?.pop().flatten())
+    }
+
+    pub(crate) async fn records_at<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        keys: &[&str],
+    ) -> anyhow::Result<Vec<Option<T>>> {
+        let found = if keys.is_empty() { Vec::new() } else { self.get(table, keys).await? };
+        keys.iter().zip(found).map(|(key, bytes)| bytes.map(|bytes| decode(key, &bytes)).transpose()).collect()
     }
 
     /// Reads a page at a time, so that neither the store nor this process has a whole table in memory as bytes.

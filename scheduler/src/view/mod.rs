@@ -1,5 +1,6 @@
-//! Reviews and the fleet as people and programs see them, and every sentence about a review that is not posted.
+//! Reviews and the fleet as people and programs see them, and the sentences that say where a review stands.
 
+mod code;
 mod credentials;
 mod notices;
 mod overview;
@@ -8,11 +9,13 @@ mod reach;
 mod reasons;
 mod refusals;
 mod rows;
+mod search;
 mod status;
 mod transcripts;
 pub mod words;
 
 pub use self::{
+    code::*,
     credentials::Credentials,
     notices::notice,
     overview::*,
@@ -21,6 +24,7 @@ pub use self::{
     reasons::{carried, refused_apply, skip, unshowable},
     refusals::*,
     rows::*,
+    search::Search,
     status::*,
     transcripts::*,
 };

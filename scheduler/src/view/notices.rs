@@ -43,8 +43,8 @@ pub fn notice(notice: &Notice, gate: &Gate) -> Option<String> {
             bench.stop
         ),
         Notice::SpentBudget { balance, renewed_at } => {
-            let (name, spent) = (budget(&balance.name()), balance.spent);
-            format!("The {name} is spent ({spent} used). Reviews wait until {}.", minute(*renewed_at))
+            let (name, spent) = (budget(&balance.name()), super::words::used(balance));
+            format!("The {name} is spent ({spent}). Reviews wait until {}.", minute(*renewed_at))
         }
     })
 }

@@ -11,7 +11,7 @@ use crate::{
     rules::{
         Gate,
         money::Balance,
-        pools::{Admission, Outage, WorkerStatus},
+        pools::{Admission, Outage, PauseId, WorkerStatus},
         review::{Phase, Shared},
     },
 };
@@ -40,6 +40,8 @@ pub struct PoolStatus {
     pub queued: usize,
     pub running: usize,
     pub waiting_since: Option<Timestamp>,
+    #[serde(skip)]
+    pub pause_id: Option<PauseId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -59,14 +61,35 @@ pub struct BudgetStatus {
     pub repo: Option<String>,
     pub window: Window,
     pub limit_usd: f64,
+    /// This includes `held_usd`.
     pub spent_usd: f64,
+    /// What jobs of unknown usage may have spent.
+    #[serde(default)]
+    #[schema(required)]
+    pub held_usd: f64,
     pub reserved_usd: f64,
     pub left_usd: f64,
     pub waiting_reviews: usize,
     pub renewed_at: Timestamp,
 }
 
+impl BudgetStatus {
+    /// The repositories that the budget is over, unless it is over all.
+    pub fn scope(&self) -> Option<&str> {
+        self.repo.as_deref().or_else(|| Some(self.name.split_once(':')?.1).filter(|scope| *scope != "*"))
+    }
+}
+
 impl Overview {
+    /// Some jobs will not start until the operator acts.
+    pub fn needs_the_operator(&self) -> bool {
+        let needs_one = |pool: &PoolStatus| {
+            pool.pause_id.is_some() || pool.pause.as_ref().is_some_and(|stop| stop.cause.needs_the_operator())
+        };
+        self.workers.iter().all(|worker| worker.places == 0 || !worker.benched.is_empty())
+            || self.pools.iter().any(needs_one)
+    }
+
     pub fn of(gate: &Gate, now: Timestamp) -> Self {
         let mut reviews = BTreeMap::new();
         for review in gate.reviews().filter(|review| !review.is_closed()) {
@@ -81,16 +104,19 @@ impl Overview {
         workers.sort_by_cached_key(|worker| (worker.benched.is_empty(), worker.host.clone()));
         let pool = |(name, pool)| pool_status(name, pool, pools.get(name).unwrap_or(&idle), now);
         let budget =
-            |(balance @ Balance { budget, repo, spent, reserved, .. }, waiting_reviews): (&Balance, _)| BudgetStatus {
-                name: budget.label(),
-                repo: repo.clone(),
-                window: budget.window,
-                limit_usd: budget.limit.usd(),
-                spent_usd: spent.usd(),
-                reserved_usd: reserved.usd(),
-                left_usd: (budget.limit - *spent - *reserved).usd(),
-                waiting_reviews,
-                renewed_at: budgets.renewed_at(balance),
+            |(balance @ Balance { budget, repo, spent, held, reserved, .. }, waiting_reviews): (&Balance, _)| {
+                BudgetStatus {
+                    name: budget.label(),
+                    repo: repo.clone(),
+                    window: budget.window,
+                    limit_usd: budget.limit.usd(),
+                    spent_usd: spent.usd(),
+                    held_usd: held.usd(),
+                    reserved_usd: reserved.usd(),
+                    left_usd: (budget.limit - *spent - *reserved).usd(),
+                    waiting_reviews,
+                    renewed_at: budgets.renewed_at(balance),
+                }
             };
         let budgets = budgets.balances().iter().zip(budgets.waiting()).map(budget).collect();
         Self { pools: settings.pools.iter().map(pool).collect(), budgets, workers, reviews }
@@ -119,6 +145,7 @@ fn pool_status(name: &PoolName, pool: &Pool, admission: &Admission, now: Timesta
         waiting: admission.waiting().count(),
         queued: admission.queued.len(),
         running: admission.running.len(),
+        pause_id: admission.outage.as_ref().and_then(Outage::pause_id),
         waiting_since: jobs().map(|job| job.since).min(),
     }
 }

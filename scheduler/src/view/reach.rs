@@ -19,6 +19,7 @@ pub enum Reach {
 /// Someone who has signed in with GitHub, and what GitHub last said that they may do.
 #[derive(Debug, Default)]
 pub struct Person {
+    pub id: u64,
     pub login: String,
     pub is_operator: bool,
     /// The repositories that they can read, by GitHub's id, each with whether they can write to it.
@@ -69,8 +70,9 @@ impl Reach {
         let Self::Person(person) = self else { return None };
         let may_write = person.may_write(review.subject()) == Some(true);
         // Nothing tells who wrote a plain branch, so anyone who could have counts as its author.
-        let has_opened_it =
-            review.position().pull.as_ref().map_or(may_write, |pull| pull.author.eq_ignore_ascii_case(&person.login));
+        let has_opened_it = review.position().pull.as_ref().map_or(may_write, |pull| {
+            pull.author_id == Some(person.id) || pull.author.eq_ignore_ascii_case(&person.login)
+        });
         Some(Role::on_pull_request(has_opened_it, may_write))
     }
 }

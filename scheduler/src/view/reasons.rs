@@ -4,10 +4,10 @@ use brake1_common::{
     answer::{Cause, Stop},
     ids::FindingId,
     instrument::Decision,
-    text::{count, first_few, join},
+    text::{count, first_few, join, shorten},
 };
 
-use super::words::{budget, short_name};
+use super::words::{budget, short_name, spent_and_held, used};
 use crate::rules::{
     reads::{MAX_PARTS, Problem, RefusedApply, Skip, Subject, Unshowable},
     review::{
@@ -53,6 +53,9 @@ pub(super) fn reason(review: &Review, state: &State) -> String {
             PauseCause::Budget { balance, .. } => {
                 format!("the {} is reserved until rounds that are under way have ended", budget(&balance.name()))
             }
+            PauseCause::Pool(pool, stop) if stop.cause == Cause::OperatorsPause => {
+                format!("an operator has paused the pool `{pool}`")
+            }
             PauseCause::Pool(pool, stop) => format!("the pool `{pool}` is paused: {}", stop.cause.words()),
         },
         State::Evaluating(at_work) => activity(review, at_work),
@@ -68,7 +71,7 @@ pub(super) fn detail(review: &Review, state: &State) -> Option<String> {
             PauseCause::Repository(Problem::Unreadable(problem)) => Some(format!(": {problem}")),
             PauseCause::Repository(Problem::Unplannable(_)) | PauseCause::Stopped => None,
             PauseCause::Budget { balance, need, .. } => {
-                Some(format!(" ({} used, {} reserved, and this needs {need})", balance.spent, balance.reserved))
+                Some(format!(" ({}, {} reserved, and this needs {need})", used(balance), balance.reserved))
             }
             PauseCause::Pool(_, stop) | PauseCause::Unfetchable(stop) => Some(stop.detail()),
         },
@@ -137,7 +140,9 @@ fn activity(review: &Review, activity: &Activity) -> String {
 /// Who made the last move of this kind, and why.
 fn said(History { moves, .. }: &History, kind: MoveKind) -> String {
     let last = moves.iter().rfind(|recorded| recorded.made.kind() == kind);
-    let why = last.and_then(|last| last.made.reason()).map(|reason| format!(": {reason}")).unwrap_or_default();
+    // The whole reason is among the moves.
+    let in_short = |reason: &str| format!(": {}", shorten(&join(reason.split_whitespace(), " "), 160));
+    let why = last.and_then(|last| last.made.reason()).map(in_short).unwrap_or_default();
     last.map(|last| format!(" by {}{why}", last.by)).unwrap_or_default()
 }
 
@@ -212,8 +217,8 @@ pub(super) fn escalation(history: &History, escalation: &Escalation) -> String {
              or `retry` grants that much more"
         ),
         Escalation::ReviewCeiling { ceiling, .. } => {
-            let used = history.jobs.committed();
-            format!("it has used {used}, and more would pass its ceiling; `retry` grants {ceiling} more")
+            let used = spent_and_held(history.jobs.cost(), history.jobs.held());
+            format!("more would pass its ceiling ({used}); `retry` grants {ceiling} more")
         }
         Escalation::RoundTooDear { need, budget: name } => format!(
             "its jobs must reserve {need}, which is more than the whole {}; split the change, or have the operator \

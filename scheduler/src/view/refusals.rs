@@ -44,6 +44,13 @@ pub fn refusal(refusal: &Refusal) -> String {
         RejectionIsFinal(id) => format!("{id} was rejected or deferred, and that is final"),
         AcceptedEarlier(id) => format!("{id} was accepted, and the review has moved on since"),
         NoRepeat(id) => format!("{id} is not escalated as a repeat"),
+        Overtaken { by, kind } => {
+            format!("{by} has said `{}` since your page was read; look at that first", kind.name())
+        }
+        NewFindings => "new findings have come since your page was read; look at those first".into(),
+        PauseHasChanged => {
+            "someone has paused or resumed that pool since your page was read; look at that first".into()
+        }
         NothingToAccept => "no finding waits for your ruling".into(),
         NothingToRetry => "nothing has run out, so there is nothing to retry; `brake1 resume POOL` ends a pause".into(),
         NothingToStop => "this review is stopped already or not under way, so there is nothing to stop".into(),

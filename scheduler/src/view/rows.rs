@@ -1,37 +1,33 @@
-//! One page of the open reviews, most urgent first. Only that page's rows are built, so it is cheap among thousands.
+//! One page of the reviews, most urgent first. Only that page's rows are built, so it is cheap among thousands.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
-use brake1_common::{
-    ids::{ReviewId, Sha},
-    usage::Money,
-};
+use brake1_common::ids::{ReviewId, Sha};
 use jiff::Timestamp;
 
 use super::{
     overview::Overview,
     reach::Reach,
     reasons::reason,
-    status::Status,
-    words::{pull_name, source_branch},
+    search::Search,
+    status::{JobStatus, Status},
+    words::{cost, pull_name, source_branch},
 };
 use crate::{
     config::Role,
     rules::{
         Gate,
+        reads::{Position, Subject},
         review::{Phase, Review},
     },
 };
 
 const ROWS_ON_A_PAGE: usize = 40;
-/// Each word is looked for in every review, while the gate waits.
-const WORDS_SEARCHED: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub state: Option<Phase>,
-    /// All of these words must be in a review's name, branch, repository or id.
-    pub search: String,
+    pub search: Search,
     /// Pages count from 1, and one past the end is taken as the last.
     pub page: usize,
 }
@@ -43,6 +39,7 @@ pub struct Rows {
     pub pages: usize,
     /// The overview counts the reviews that match the search, in any state.
     pub overview: Overview,
+    pub needs_the_operator: bool,
 }
 
 #[derive(Debug)]
@@ -58,12 +55,16 @@ pub struct Row {
     pub since: Timestamp,
     pub rounds: usize,
     pub is_long: bool,
-    pub cost: Money,
+    pub cost: String,
 }
 
 /// A review as its page shows it, without reading the forge.
 pub struct LastSeen {
     pub status: Status,
+    pub subject: Subject,
+    pub position: Position,
+    /// A pull request's title, description and linked issues, as its evaluators got them.
+    pub intent: Option<String>,
     pub branch: String,
     /// The caller's role on this review, where that differs from review to review.
     pub role: Option<Role>,
@@ -74,7 +75,16 @@ pub struct LastSeen {
 impl LastSeen {
     pub fn of(reach: &Reach, review: &Review, gate: &Gate, now: Timestamp) -> Self {
         let (status, branch) = (Status::within(reach, review, gate.shared(), now), source_branch(review).to_owned());
-        Self { status, branch, role: reach.role_on(review), read_at: review.reads().read_at() }
+        let intent = review.history().intent.as_ref().map(|intent| intent.text.clone());
+        Self {
+            status,
+            subject: review.subject().clone(),
+            position: review.position().clone(),
+            intent,
+            branch,
+            role: reach.role_on(review),
+            read_at: review.reads().read_at(),
+        }
     }
 }
 
@@ -82,55 +92,70 @@ fn since(review: &Review) -> Timestamp {
     review.escalations().since().unwrap_or_else(|| review.active_at())
 }
 
-fn mentions(review: &Review, words: &[String]) -> bool {
-    words.is_empty() || {
-        let pull = pull_name(review).unwrap_or_default();
-        let text =
-            [review.id().as_str(), &pull, source_branch(review), &review.subject().repo].join(" ").to_lowercase();
-        words.iter().all(|word| text.contains(word))
+fn is_found(review: &Review, search: &Search) -> bool {
+    search.is_empty()
+        || search.finds([
+            &review.subject().repo,
+            &pull_name(review).unwrap_or_default(),
+            source_branch(review),
+            review.id().as_str(),
+        ])
+}
+
+impl Row {
+    pub fn of(review: &Review, gate: &Gate, now: Timestamp) -> Self {
+        let (state, jobs) = (review.state(gate.shared(), now), &review.history().jobs);
+        Self {
+            id: review.id().clone(),
+            state: Phase::from(&state),
+            reason: reason(review, &state),
+            repo: review.subject().repo.clone(),
+            pull: pull_name(review),
+            branch: source_branch(review).to_owned(),
+            head: review.position().baseline.head.clone(),
+            read_at: review.reads().read_at(),
+            since: since(review),
+            rounds: review.history().rounds.len(),
+            is_long: review.is_long(),
+            cost: cost(jobs.cost(), jobs.iter().filter(|job| JobStatus::of(job).usage_is_unknown()).count()),
+        }
     }
 }
 
 impl Rows {
-    pub fn of(reach: &Reach, gate: &Gate, selection: &Selection, now: Timestamp) -> Self {
-        let words: Vec<_> = selection.search.split_whitespace().take(WORDS_SEARCHED).map(str::to_lowercase).collect();
-        let (mut counts, mut selected) = (BTreeMap::new(), Vec::new());
-        for review in gate
-            .reviews()
-            .filter(|review| !review.is_closed() && reach.sees(review.subject()) && mentions(review, &words))
-        {
+    /// The open reviews on the page, and which of the `closed` ones follow them there.
+    pub fn of(
+        reach: &Reach,
+        gate: &Gate,
+        selection: &Selection,
+        closed: Option<usize>,
+        now: Timestamp,
+    ) -> (Self, Range<usize>) {
+        let (mut counts, mut selected) = (BTreeMap::from_iter(closed.map(|count| (Phase::Closed, count))), Vec::new());
+        let is_listed = |review: &&Review| {
+            !review.is_closed() && reach.sees(review.subject()) && is_found(review, &selection.search)
+        };
+        let is_selected = |phase| selection.state.is_none_or(|wanted| wanted == phase);
+        for review in gate.reviews().filter(is_listed) {
             let phase = Phase::from(&review.state(gate.shared(), now));
             *counts.entry(phase).or_default() += 1;
-            if selection.state.is_none_or(|wanted| wanted == phase) {
+            if is_selected(phase) {
                 // Whoever has waited longest for a human leads. Elsewhere the latest news does.
                 let time = since(review).as_millisecond() * if phase.needs_human() { 1 } else { -1 };
                 selected.push(((phase, time, review.id()), review));
             }
         }
         selected.sort_unstable_by_key(|(order, ..)| *order);
-        let pages = selected.len().div_ceil(ROWS_ON_A_PAGE).max(1);
+        let (open, closed) = (selected.len(), closed.filter(|_| is_selected(Phase::Closed)).unwrap_or(0));
+        let pages = (open + closed).div_ceil(ROWS_ON_A_PAGE).max(1);
         let page = selection.page.clamp(1, pages);
+        let [start, end] = [page - 1, page].map(|page| (page * ROWS_ON_A_PAGE).min(open + closed));
         let rows =
-            selected.into_iter().skip((page - 1) * ROWS_ON_A_PAGE).take(ROWS_ON_A_PAGE).map(|((state, ..), review)| {
-                Row {
-                    id: review.id().clone(),
-                    state,
-                    reason: reason(review, &review.state(gate.shared(), now)),
-                    repo: review.subject().repo.clone(),
-                    pull: pull_name(review),
-                    branch: source_branch(review).to_owned(),
-                    head: review.position().baseline.head.clone(),
-                    read_at: review.reads().read_at(),
-                    since: since(review),
-                    rounds: review.history().rounds.len(),
-                    is_long: review.is_long(),
-                    cost: review.history().jobs.cost(),
-                }
-            });
-        let overview = match reach.sees_fleet() {
-            true => Overview::with_counts(counts, gate.shared(), now),
-            false => Overview { reviews: counts, ..Overview::default() },
-        };
-        Self { rows: rows.collect(), page, pages, overview }
+            selected[start.min(open)..end.min(open)].iter().map(|(_, review)| Row::of(review, gate, now)).collect();
+        let overview = Overview::with_counts(counts, gate.shared(), now);
+        let needs_the_operator = overview.needs_the_operator();
+        let overview =
+            if reach.sees_fleet() { overview } else { Overview { reviews: overview.reviews, ..Overview::default() } };
+        (Self { rows, page, pages, overview, needs_the_operator }, start.saturating_sub(open)..end.saturating_sub(open))
     }
 }

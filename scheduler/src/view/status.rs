@@ -62,6 +62,10 @@ pub struct Status {
     pub carried_from: Option<u32>,
     pub unsent: Vec<String>,
     pub usage: Spend,
+    /// What ended jobs may have spent besides `usage`. It counts against the budgets and the ceiling.
+    #[serde(default)]
+    #[schema(required)]
+    pub held_microusd: u64,
     #[schema(required = false)]
     pub jobs: Vec<JobStatus>,
     #[schema(required = false)]
@@ -219,9 +223,12 @@ impl Status {
     pub fn within(reach: &Reach, review: &Review, shared: &Shared, now: Timestamp) -> Self {
         let (state, sees_details) = (review.state(shared, now), reach.sees_details(review.subject()));
         let is_of_a_budget = matches!(state, State::Paused(Pause { cause: PauseCause::Budget { .. }, .. }));
-        let detail =
-            reasons::detail(review, &state).filter(|_| if is_of_a_budget { reach.sees_fleet() } else { sees_details });
-        let mut status = Self::in_state(review, &state, &detail.unwrap_or_default());
+        // The revision is the same for every caller, since a watch compares it with the writer's.
+        let mut status = Self::in_state(review, &state, &reasons::detail(review, &state).unwrap_or_default());
+        let sees_the_detail = if is_of_a_budget { reach.sees_fleet() } else { sees_details };
+        if !sees_the_detail {
+            status.reason = reasons::reason(review, &state);
+        }
         if !sees_details {
             let stops = status.jobs.iter_mut().flat_map(|job| &mut job.stop).chain(&mut status.pause);
             stops.for_each(|stop| stop.message.clear());
@@ -274,6 +281,7 @@ impl Status {
             stopped: state.is_stopped(),
             unsent: terms.unsent.clone(),
             usage: Spend::new(jobs.iter().filter_map(|job| job.run()?.usage).sum(), jobs.cost()),
+            held_microusd: jobs.held().0,
             jobs: jobs.iter().map(JobStatus::of).collect(),
             moves: moves.clone(),
             skipped: review.standing_skip(),
@@ -329,9 +337,8 @@ impl Status {
         self.findings.iter().filter(move |own| own.passed_as_minor && is_of_this_head(own))
     }
 
-    /// What is held against the budgets for responses that broke or were cancelled.
-    pub fn uncounted(&self) -> Money {
-        self.jobs.iter().filter_map(|job| job.uncounted_microusd).map(Money).sum()
+    pub fn held(&self) -> Money {
+        Money(self.held_microusd)
     }
 
     pub fn has_job(&self, state: JobPhase) -> bool {

@@ -4,6 +4,7 @@ use brake1_common::{
     ids::Sha,
     instrument::{Decision, Finding, Place},
     text::join,
+    usage::Money,
 };
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -12,6 +13,7 @@ use super::status::{AxisStatus, JobStatus, Status};
 use crate::{
     config::BudgetName,
     rules::{
+        money::Balance,
         pools::Access,
         reads::Confidence,
         review::{Choice, Move, Outcome, Review},
@@ -65,6 +67,27 @@ pub fn minute(time: Timestamp) -> impl std::fmt::Display {
 pub fn budget(BudgetName { limit, window, repos }: &BudgetName) -> String {
     let whose = repos.as_ref().map(|repos| format!(" for {repos}")).unwrap_or_default();
     format!("budget of {limit} a {}{whose}", window.name())
+}
+
+/// Usage that is unknown never reads as none.
+pub fn cost(known: Money, unknown_jobs: usize) -> String {
+    match (unknown_jobs, known) {
+        (0, _) => known.to_string(),
+        (_, Money(0)) => "unknown".into(),
+        _ => format!("at least {known}"),
+    }
+}
+
+pub fn spent_and_held(spent: Money, held: Money) -> String {
+    if held == Money(0) {
+        format!("{spent} spent")
+    } else {
+        format!("{spent} spent, {held} held for usage that is unknown")
+    }
+}
+
+pub(super) fn used(balance: &Balance) -> String {
+    spent_and_held(balance.spent - balance.held, balance.held)
 }
 
 pub fn access(access: &Access) -> String {
@@ -131,6 +154,10 @@ impl JobStatus {
 impl Status {
     pub fn name(&self) -> &str {
         self.pull.as_deref().unwrap_or_else(|| short_name(&self.branch))
+    }
+
+    pub fn cost(&self) -> String {
+        cost(self.usage.cost(), self.unknown_jobs())
     }
 
     /// The other ways to answer the first of the findings that `next` names.

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
+    archiving::Archiving,
     commit::Health,
+    pages::CodeCache,
     requests::{Answer, Error, Refresh, Request, RequestKind, Watch},
 };
 use crate::{
@@ -17,10 +19,10 @@ use crate::{
     rules::{
         Command, Gate, PoolOrder, Stored,
         reads::{Position, Subject},
-        review::{Actor, Move, Refusal, Review},
+        review::{Actor, Move, MoveKind, Refusal, Review},
     },
     store::{Store, StoredReview, Write},
-    view::{LastSeen, Overview, Phase, Posting, Reach, Rows, Selection, Status, Transcripts, WantedJobs},
+    view::{Overview, Phase, Posting, Reach, Status, Transcripts, WantedJobs},
 };
 
 /// Some requests wait for a read of the forge, which may have to fetch.
@@ -62,13 +64,15 @@ pub struct Handle {
     pub(super) changed_pulls: watch::Sender<ChangedPulls>,
     /// To this handle's callers, a review outside the reach does not exist.
     pub(super) reach: Arc<Reach>,
+    pub(super) archiving: Arc<Archiving>,
+    pub(super) code: Arc<CodeCache>,
 }
 
 pub(super) fn unavailable(error: anyhow::Error) -> Error {
     Error::Unavailable(format!("{error:#}"))
 }
 
-fn no_such_review(id: &ReviewId) -> Error {
+pub(super) fn no_such_review(id: &ReviewId) -> Error {
     Error::Refused(Refusal::NoSuchReview(id.clone()))
 }
 
@@ -146,13 +150,17 @@ impl Handle {
     }
 
     pub async fn make(&self, id: &ReviewId, made: Move, actor: Actor) -> Result<Status, Error> {
+        self.send_move(id, made.kind(), Command::Move(id.clone(), made, actor)).await
+    }
+
+    pub(super) async fn send_move(&self, id: &ReviewId, kind: MoveKind, command: Command) -> Result<Status, Error> {
         self.check_reach(id).await?;
-        if let Move::Stop { .. } = made {
+        if kind == MoveKind::Stop {
             // The spending must end even while the forge cannot be read.
-            self.apply(Command::Move(id.clone(), made, actor)).await?;
+            self.apply(command).await?;
             return self.last_status(id).await;
         }
-        self.refresh(id.clone(), Command::Read(id.clone()), None, Some(Command::Move(id.clone(), made, actor))).await
+        self.refresh(id.clone(), Command::Read(id.clone()), None, Some(command)).await
     }
 
     pub async fn order(&self, pool: PoolName, order: PoolOrder, actor: Actor) -> Result<Overview, Error> {
@@ -201,7 +209,7 @@ impl Handle {
             |answer| RequestKind::Watch(Watch { id: id.clone(), revision: revision.map(str::to_owned), answer });
         let change = self.ask(|answer| Request { reviews: vec![id.clone()], kind: watch(answer) });
         match tokio::time::timeout(LONGEST_WATCH, change).await {
-            Ok(Ok(status)) if !status.state.lets_merge() => Ok(status),
+            Ok(Ok(status)) if !status.state.lets_merge() => self.within_reach(status).await,
             Ok(Err(error)) => Err(error),
             Ok(Ok(_)) | Err(_) => self.status(id).await,
         }
@@ -221,14 +229,14 @@ impl Handle {
         }
         let closed = listing.closed(&*self.store).await.map_err(unavailable)?.into_iter().map(|stored| stored.review);
         let reviews: Vec<_> = closed.filter(|review| ids.binary_search(review.id()).is_err()).collect();
-        let (ids, now) = (Vec::from_iter(reviews.iter().map(|review| review.id().clone())), Timestamp::now());
-        take(statuses(
-            &self.reach,
-            &Gate::new(self.planner().settings().clone(), Stored { reviews, ..Stored::default() }, now),
-            &ids,
-            now,
-        ));
+        let ids = Vec::from_iter(reviews.iter().map(|review| review.id().clone()));
+        take(statuses(&self.reach, &self.gate_of(reviews), &ids, Timestamp::now()));
         Ok(())
+    }
+
+    /// A gate of its own for closed reviews, so that they can be shown without the writer.
+    pub(super) fn gate_of(&self, reviews: Vec<Review>) -> Gate {
+        Gate::new(self.planner().settings().clone(), Stored { reviews, ..Stored::default() }, Timestamp::now())
     }
 
     pub async fn overview(&self) -> Result<Overview, Error> {
@@ -239,8 +247,7 @@ impl Handle {
     pub async fn report(&self, query: &Query) -> Result<Report, Error> {
         self.check_fleet()?;
         let period = query.period().map_err(Error::Invalid)?;
-        let open = self.query(None, |gate, _| gate.reviews().map(report::summary).collect()).await?;
-        report::report(&*self.store, open, period).await.map_err(unavailable)
+        report::report(&*self.store, &*self.archive().await?, period, &self.reach).await.map_err(unavailable)
     }
 
     pub async fn dry_run(&self, wanted: &Wanted) -> Result<DryRun, Error> {
@@ -259,18 +266,6 @@ impl Handle {
     pub async fn id(&self, wanted: &Wanted) -> Result<ReviewId, Error> {
         let named = self.name(wanted).await?;
         Ok(named.last_pull.map_or(named.id, |pull| pull.review_id()))
-    }
-
-    pub(crate) async fn rows(&self, selection: Selection) -> Result<Rows, Error> {
-        let reach = self.reach.clone();
-        self.query(None, move |gate, now| Rows::of(&reach, gate, &selection, now)).await
-    }
-
-    pub(crate) async fn last_seen(&self, id: &ReviewId) -> Result<LastSeen, Error> {
-        let reach = self.reach.clone();
-        self.query_review(id, move |review, gate, now| LastSeen::of(&reach, review, gate, now))
-            .await?
-            .ok_or_else(|| no_such_review(id))
     }
 
     /// The open reviews of a review's head, with the one that decides the check first. There are none if it is closed.
@@ -328,11 +323,24 @@ impl Handle {
     }
 
     fn store_works(&self) -> Result<(), Error> {
-        self.health.borrow().store_failure.clone().map_or(Ok(()), |failure| Err(Error::Unavailable(failure)))
+        self.health.borrow().store_failure.clone().map_or(Ok(()), |failure| Err(self.store_error(failure)))
+    }
+
+    fn store_error(&self, failure: String) -> Error {
+        Error::Unavailable(if self.reach.sees_fleet() {
+            failure
+        } else {
+            "the scheduler's store is not available".into()
+        })
+    }
+
+    /// The writer answers with all that it knows, which may be more than this caller may see.
+    async fn within_reach(&self, status: Status) -> Result<Status, Error> {
+        if let Reach::Everything = *self.reach { Ok(status) } else { self.last_status(&status.id).await }
     }
 
     /// The ids of the reviews in memory, sorted.
-    async fn ids(&self) -> Result<Vec<ReviewId>, Error> {
+    pub(super) async fn ids(&self) -> Result<Vec<ReviewId>, Error> {
         let mut ids: Vec<_> = self.query(None, |gate, _| gate.reviews().map(|own| own.id().clone()).collect()).await?;
         ids.sort_unstable();
         Ok(ids)
@@ -359,7 +367,7 @@ impl Handle {
         self.query_review(id, |_, _, _| ()).await?.ok_or_else(|| no_such_review(id))
     }
 
-    fn check_fleet(&self) -> Result<(), Error> {
+    pub(super) fn check_fleet(&self) -> Result<(), Error> {
         let refusal = "the spend and the pools are for operators, and for tokens that are not limited to repositories";
         self.reach.sees_fleet().then_some(()).ok_or(Error::Forbidden(refusal))
     }
@@ -377,14 +385,14 @@ impl Handle {
         note: Option<Write>,
         then: Option<Command>,
     ) -> Result<Status, Error> {
-        self.ask(|answer| Request {
+        let refresh = |answer| Request {
             reviews: first.reviews(),
             kind: RequestKind::Refresh(first, note.map(Box::new), Box::new(Refresh { id, then, answer })),
-        })
-        .await
+        };
+        self.within_reach(self.ask(refresh).await?).await
     }
 
-    async fn query_review<T: Send + 'static>(
+    pub(super) async fn query_review<T: Send + 'static>(
         &self,
         id: &ReviewId,
         query: impl FnOnce(&Review, &Gate, Timestamp) -> T + Send + 'static,
@@ -394,7 +402,7 @@ impl Handle {
         self.query(Some(id.clone()), move |gate, now| Some(query(gate.review(&id).filter(is_seen)?, gate, now))).await
     }
 
-    async fn query<T: Send + 'static>(
+    pub(super) async fn query<T: Send + 'static>(
         &self,
         review: Option<ReviewId>,
         query: impl FnOnce(&Gate, Timestamp) -> T + Send + 'static,
@@ -422,7 +430,7 @@ impl Handle {
                 Ok(None) => Err(Error::Unavailable("the scheduler is shutting down".into())),
                 Err(_) => Err(Error::Unavailable("the scheduler did not answer in 5 minutes".into())),
             },
-            Some(failure) = store_fails => Err(Error::Unavailable(failure)),
+            Some(failure) = store_fails => Err(self.store_error(failure)),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The one task that changes anything. It drains its inboxes into the rules, and while one batch of their changes is
 //! being stored, works out the next.
 
+mod archiving;
 mod commit;
 mod counters;
 mod handle;
 mod memory;
 mod notifier;
+mod pages;
 mod reading;
 mod requests;
 mod retention;
@@ -25,6 +27,9 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+pub use self::{
+    archiving::keep_archive, handle::*, notifier::Notifier, reading::Reader, requests::Error, retention::forget_after,
+};
 use self::{
     commit::{Batch, Committer, Health, PartialGrant},
     counters::Counters,
@@ -32,7 +37,6 @@ use self::{
     reading::Reads,
     requests::{Request, Waiting},
 };
-pub use self::{handle::*, notifier::Notifier, reading::Reader, requests::Error, retention::forget_after};
 use crate::{
     planner::{Found, Planner, recurrence_prompt},
     rules::{
@@ -120,6 +124,8 @@ impl Writer {
             store,
             changed_pulls,
             reach: Arc::default(),
+            archiving: Arc::default(),
+            code: Arc::default(),
         };
         let mut writer = Self {
             gate: if is_passive { gate.passive() } else { gate },
@@ -272,7 +278,9 @@ impl Writer {
     fn store(&mut self, changes: &Changes, number: u64, now: Timestamp) {
         self.batch.writes.extend(Write::shared(self.gate.shared(), changes));
         for review in changes.reviews.iter().filter_map(|id| self.gate.review(id)) {
-            self.batch.writes.extend(self.memory.store(review, number, now));
+            let writes = self.memory.store(review, number, now);
+            self.handle.archiving.note((!writes.is_empty()).then(|| review.id().clone()));
+            self.batch.writes.extend(writes);
         }
         self.waiting.forget(&self.gate, &mut self.memory, number, &mut self.batch);
         let is_pull = |id: &&ReviewId| self.gate.review(id).is_some_and(|review| review.subject().pull.is_some());

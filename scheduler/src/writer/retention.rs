@@ -35,6 +35,7 @@ async fn forget(handle: &Handle, before: Timestamp) -> anyhow::Result<()> {
     for ids in old.chunks(REVIEWS_AT_ONCE) {
         forgotten +=
             handle.ask(|answer| Request { reviews: ids.to_vec(), kind: RequestKind::Forget(before, answer) }).await?;
+        handle.archiving.note(ids.iter().cloned());
     }
     if forgotten > 0 {
         tracing::info!("forgot {} that closed before {before:.0}", count(forgotten, "review"));

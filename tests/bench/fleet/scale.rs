@@ -75,13 +75,18 @@ fn column(prefix: &str, size: usize) -> Vec<(String, f64)> {
     figures.insert(1, ("closed reviews".to_owned(), all - figures[0].1));
     let api =
         ["/reviews/{id}", "/reviews", "/reviews?all=true", "/report", "/pools"].map(|path| format!("/api/v1{path}"));
-    for path in api.iter().map(String::as_str).chain(["/metrics", "/", "/reviews/{id}", "/spend"]) {
+    let pages = ["/", "/?q=1", "/?state=closed", "/reviews/{id}", "/spend"];
+    for path in pages.into_iter().chain(api.iter().map(String::as_str)).chain(["/metrics"]) {
         let time = |_| {
             let start = Instant::now();
             get(path).bytes().unwrap();
             start.elapsed().as_secs_f64() * 1e3
         };
         figures.push((format!("`GET {path}`, ms"), percentile((0..5).map(time).collect(), 50)));
+        figures.extend(
+            (pages.last() == Some(&path))
+                .then(|| ("peak memory with the pages, MB".to_owned(), scheduler.peak_megabytes())),
+        );
     }
     figures.push(("peak memory with those, MB".to_owned(), scheduler.peak_megabytes()));
     drop(scheduler);

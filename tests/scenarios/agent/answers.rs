@@ -254,7 +254,19 @@ fn finding_that_was_drafted_beside_a_call_is_kept_or_withdrawn(kind: &'static st
         (vec![draft()], 1, 3),
         (vec![draft(), changed("/axes/0/findings/0/quote", "thr".into())], 1, 2),
         (vec![draft(), Reply::Answer(clean()), saying("WITHDRAWN 1: line 3 is as it was asked for")], 0, 3),
-        (vec![draft(), Reply::Answer(clean()), saying("It holds, so nothing is WITHDRAWN.")], 1, 3),
+        (vec![draft(), Reply::Answer(clean()), saying("NOT WITHDRAWN: 1 still holds.")], 1, 3),
+        (
+            vec![
+                draft(),
+                changed(
+                    "/axes/0/findings/0",
+                    json!({ "path": "a.txt", "line": 3, "quote": "three", "reason": "a typo", "severity": "minor" }),
+                ),
+                saying("WITHDRAWN 1: it is only a typo"),
+            ],
+            1,
+            3,
+        ),
         (vec![draft(), elsewhere(), saying("WITHDRAWN 1: it is fine. WITHDRAWN 2")], 1, 3),
         (vec![draft(), Reply::Raw(format!("No. {}", clean())), Reply::Answer(clean()), saying("WITHDRAWN 1")], 0, 4),
         (vec![Reply::Tool("answer", with_a_finding())], 1, 3),

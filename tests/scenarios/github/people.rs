@@ -28,7 +28,9 @@ fn person_gets_nothing_of_a_repository_that_they_cannot_read() {
     let unknown = stranger.get("/reviews/pr-1-9").text;
     assert_eq!(stranger.get(REVIEW).says(404, &[]).text, unknown.replace("pr-1-9", "pr-1-1"));
     assert_tells_nothing(&stranger.get(&format!("{REVIEW}/transcripts?round=1")).says(404, &[]).text);
+    assert_tells_nothing(&stranger.get("/reviews/pr-1-1/file?finding=F1").says(404, &[]).text);
     assert_tells_nothing(&stranger.get("/spend").says(403, &[]).text);
+    assert!(!hub.signed_in("ops").get("/spend").says(200, &["acme/app"]).text.contains("acme/app#1"));
     for (path, code) in [(REVIEW, 404), ("/reviews/pr-1-1/look", 404), ("/pools/default", 403)] {
         let answer = stranger.submit(path, &[("move", "accept"), ("findings", "F1"), ("order", "pause")]);
         assert_tells_nothing(&answer.says(code, &[]).text);
@@ -38,6 +40,10 @@ fn person_gets_nothing_of_a_repository_that_they_cannot_read() {
         let path = format!("/api/v1{}", path.replace("{id}", "pr-1-1").replace("{name}", "default"));
         assert_eq!([stranger.get(&path).code, stranger.submit(&path, &[]).code], [401; 2], "{path}");
     }
+    hub.edit(1, "closed", |pull| pull.is_open = false);
+    let mut lead = hub.signed_in("lead");
+    wait_until("it is among the closed", || lead.get("/?state=closed").text.contains("acme/app#1"));
+    assert_tells_nothing(&stranger.get("/?state=closed").says(200, &["Closed <b>0</b>"]).text);
 }
 
 #[test]
@@ -86,7 +92,7 @@ fn person_has_the_role_that_their_comments_would_have() {
     assert!(!reader.get(REVIEW).says(200, &["Three is a crowd."]).text.contains("Accept F1"));
     reader.submit(REVIEW, &[("move", "accept"), ("findings", "F1")]).says(403, &[]);
 
-    let mut author = hub.signed_in("agent");
+    let mut author = hub.signed_in("agent-renamed");
     author.submit(REVIEW, &overriding).says(403, &["needs a human"]);
     author.submit(REVIEW, &[("move", "accept"), ("findings", "F1")]).says(303, &[]);
     hub.signed_in("lead").submit(REVIEW, &overriding).says(303, &[]);

@@ -111,10 +111,14 @@ fn init_creates_the_app_and_a_configuration_that_doctor_passes() {
     let back =
         browser.post(&page.between(" action=\"", "\"")[0], &[("manifest", &manifest)]).header("location").to_owned();
     browser.get(&back.replace("state=", "state=x")).says(403, &[]);
+    let in_the_way = path.with_file_name("github-client-secret");
+    fs::create_dir(&in_the_way).unwrap();
+    browser.get(&back).says(502, &["Cannot write"]);
+    fs::remove_dir(in_the_way).unwrap();
+    let manifest = hub.github.state().manifest.take().unwrap();
     assert!(browser.get(&back).header("location").ends_with("/apps/brake1/installations/new"));
     init.finish().exits(0);
 
-    let manifest = hub.github.state().manifest.clone().unwrap();
     assert_eq!(manifest["hook_attributes"]["url"], "https://gate.invalid/webhooks/github");
     assert_eq!(manifest["callback_urls"][0], "https://gate.invalid/sign-in/github/callback");
     let files = fs::read_dir(path.parent().unwrap()).unwrap();

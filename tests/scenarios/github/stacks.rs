@@ -73,3 +73,24 @@ fn dormant_layer_is_reviewed_for_the_one_above_it() {
     open_above(&hub, "feature", "upper");
     hub.wait_for_check("success", "");
 }
+
+#[test]
+fn layer_that_was_pushed_before_the_one_below_it_is_read_again() {
+    let hub = hub();
+    open_lower(&hub);
+    open_above(&hub, "feature", "upper");
+    hub.wait_for_check("success", "");
+    hub.world.repo.git(&["switch", "--quiet", "feature"]);
+    let lower = hub.world.repo.push("a.txt", "more\n");
+    hub.world.repo.git(&["rebase", "--quiet", "feature", "upper"]);
+    for (number, branch, head) in [(2, "upper", hub.world.repo.head()), (1, "feature", lower)] {
+        hub.push_ref(branch, &format!("refs/heads/{branch}"));
+        hub.edit(number, "synchronize", |pull| pull.head = head);
+        hub.world.run(&["status", &format!("acme/app#{number}")]);
+    }
+    hub.wait_for_check("success", "");
+    assert_eq!(
+        hub.world.run(&["status", "acme/app#2"]).json(0)["base"],
+        hub.world.repo.git(&["rev-parse", "feature"]).trim()
+    );
+}

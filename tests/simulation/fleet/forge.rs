@@ -50,6 +50,7 @@ impl PullRequest {
             draft: false,
             labels: Vec::new(),
             below: None,
+            author_id: None,
             description: "0".repeat(64).parse::<Digest>().unwrap(),
             text: "".into(),
             has_comments: false,
@@ -122,7 +123,8 @@ impl Fleet {
     pub fn sweep(&mut self) {
         let mut listed = std::collections::BTreeMap::<u64, Vec<Listed>>::new();
         for PullRequest { pull, head, is_open, .. } in &self.pulls {
-            let open = is_open.then(|| Listed { number: pull.number, head: sha(*head), updated_at: START });
+            let open =
+                is_open.then(|| Listed { number: pull.number, head: sha(*head), below: None, updated_at: START });
             listed.entry(pull.repo).or_default().extend(open);
         }
         let mut unknown = Vec::new();

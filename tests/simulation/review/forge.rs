@@ -86,6 +86,7 @@ impl Forge {
             draft: self.is_draft,
             labels: Vec::new(),
             below: None,
+            author_id: None,
             description: Digest::of([""]),
             text: "".into(),
             has_comments: true,

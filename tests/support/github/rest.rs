@@ -190,7 +190,8 @@ fn route(github: &FakeGitHub, state: &mut State, request: &Request, path: &[&str
             ("/user", json!({ "login": "gatekeeper", "type": "User", "user_view_type": "private" }))
         }
         (Access::Person(login), "GET", ["user"]) => {
-            ("/user", json!({ "login": login, "type": "User", "user_view_type": "private" }))
+            let id = user(login.trim_end_matches("-renamed"))["id"].clone();
+            ("/user", json!({ "id": id, "login": login, "type": "User", "user_view_type": "private" }))
         }
         (Access::Person(_), "GET", ["user", "installations"]) => (
             "/user/installations",

@@ -108,7 +108,8 @@ pub fn now() -> String {
 }
 
 pub fn user(login: &str) -> Value {
-    json!({ "login": login, "type": if login.ends_with("[bot]") { "Bot" } else { "User" } })
+    let id = login.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+    json!({ "id": id, "login": login, "type": if login.ends_with("[bot]") { "Bot" } else { "User" } })
 }
 
 impl State {

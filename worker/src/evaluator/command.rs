@@ -113,6 +113,7 @@ fn stopped(written: &Value) -> Option<Stop> {
         Cause::Budget,
         Cause::Timeout,
         Cause::TooLong,
+        Cause::Refusal,
     ];
     let stop = match causes.into_iter().find(|cause| cause.name() == name) {
         Some(cause) => Stop::new(cause, message),

@@ -7,6 +7,7 @@ use axum::http::{HeaderValue, Method, Request, StatusCode, header};
 use brake1_common::{clock, telemetry::set_gauge, text};
 use jiff::Timestamp;
 use octocrab::{DefaultOctocrabBuilderConfig, NoAuth, NoSvc, NotLayerReady, Octocrab, OctocrabBuilder};
+use reqwest::redirect::Policy;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -15,15 +16,22 @@ use super::{lock, pace::Pace};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A turn that is further off than this is not waited for, so that the caller can get on with other work.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const MOST_REDIRECTS: usize = 5;
 const PAGE: usize = 100;
 const MAX_PAGES: usize = 200;
 const CACHED_FOR: Duration = Duration::from_hours(2);
 
 type Builder = OctocrabBuilder<NoSvc, DefaultOctocrabBuilderConfig, NoAuth, NotLayerReady>;
 
-/// The client follows `HTTPS_PROXY` and `NO_PROXY`. It leaves redirects to its callers.
+/// The client follows `HTTPS_PROXY` and `NO_PROXY`. GitHub redirects from a repository's old name, and no redirect
+/// may take a credential elsewhere.
 pub fn http_client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none()).build()
+    let on_the_same_host = Policy::custom(|attempt| {
+        let (earlier, origin) = (attempt.previous(), attempt.url().origin());
+        let follows = earlier.len() <= MOST_REDIRECTS && earlier.iter().all(|url| url.origin() == origin);
+        if follows { attempt.follow() } else { attempt.stop() }
+    });
+    reqwest::Client::builder().timeout(DEADLINE).redirect(on_the_same_host).build()
 }
 
 pub struct Api {

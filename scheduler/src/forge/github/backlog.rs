@@ -15,8 +15,10 @@ const FRESH_FOR: Duration = Duration::from_mins(15);
 const DORMANT_AFTER: Duration = Duration::from_hours(14 * 24);
 /// A review takes two writes, a second apart, so at this pace no fresh event finds a queue of them before it.
 const BETWEEN_OPENINGS: Duration = Duration::from_secs(3);
+/// An installation that never has requests to spare still gets through its backlog, at one a minute.
+const TURNS_TO_ONE_WITHOUT_ROOM: u32 = 20;
 
-/// The pull requests to open that are fresh, and the older ones. A dormant one is among those only if the check of one
+/// The pull requests to open that are fresh, and the older ones. A dormant one counts as fresh only if the check of one
 /// that is awake depends on it: it has the same head, or is below that one in a stack.
 pub fn to_open<'a>(
     pulls: &'a [ListedPull],
@@ -36,7 +38,7 @@ pub fn to_open<'a>(
     awake
         .into_iter()
         .filter(|pull| !reviewed.contains(&pull.number))
-        .partition(|pull| now < pull.updated_at + FRESH_FOR)
+        .partition(|pull| now < pull.updated_at + FRESH_FOR || !is_awake(pull))
 }
 
 /// Each repository's older pull requests, by when they last changed. A sweep lists them anew.
@@ -64,9 +66,9 @@ impl Backlog {
 impl Intake {
     pub(super) async fn work_off_backlog(&self) {
         let has_room = |repo: &Repo| self.github.api(repo.installation).is_ok_and(|api| api.has_requests_to_spare());
-        loop {
+        for turn in (0..TURNS_TO_ONE_WITHOUT_ROOM).rev().cycle() {
             tokio::time::sleep(BETWEEN_OPENINGS).await;
-            if let Some((repo, number)) = self.backlog.take(has_room) {
+            if let Some((repo, number)) = self.backlog.take(|repo| turn == 0 || has_room(repo)) {
                 self.open_listed(&repo, number).await.ok();
             }
         }

@@ -165,7 +165,7 @@ impl Forge for GitHub {
             self.tips(&subject.repo, &credential, [&target, &found.base.name], own_branch, &head).await?;
         let below = (found.base.name != target).then_some((found.base.name, base_tip));
         let (position, below) = self.position_on(&subject, &credential, head.clone(), tip, below, last).await?;
-        let author = found.user.map(|user| user.login).unwrap_or_default();
+        let (author_id, author) = found.user.map(|user| (Some(user.id), user.login)).unwrap_or_default();
         let known = last.filter(|last| last.baseline.head == head).and_then(|last| last.pull.as_ref());
         let may_write = match known {
             // Only someone with write access can have a branch here, and that is all there is to know of a bot.
@@ -181,6 +181,7 @@ impl Forge for GitHub {
             own_branch: is_own_branch.then(|| found.head.name.clone()),
             source: found.head.label.unwrap_or(found.head.name),
             author,
+            author_id,
             may_write,
             draft: found.draft,
             labels: found.labels.into_iter().map(|label| label.name).collect(),

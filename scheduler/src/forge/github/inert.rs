@@ -2,7 +2,7 @@
 //! mentions and links after it has read the Markdown, whatever was escaped. Only code is left alone.
 
 use brake1_common::text::{join, visible};
-use pulldown_cmark::{CodeBlockKind, CowStr, Event, LinkType, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd};
 
 /// A text whose lists and quotes nest deeper than this is shown as a code block.
 const DEEPEST: usize = 12;
@@ -13,7 +13,7 @@ fn backticks(text: &str, at_least: usize) -> String {
 
 /// Makes one line of inline code.
 pub fn span(text: &str) -> String {
-    let text = visible(&join(text.split_whitespace(), " "));
+    let text = visible(&join(text.trim().lines(), " "));
     let (ticks, pad) = (backticks(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
@@ -41,16 +41,40 @@ pub fn prose(text: &str) -> String {
 
 /// Keeps the text's paragraphs, lists, quotes, code and emphasis. Links, images and HTML are spelt out.
 pub fn markdown(text: &str) -> String {
-    let (mut open, mut line) = (vec![Container::default()], Line::default());
-    for (event, range) in Parser::new(text).into_offset_iter() {
-        let (before, source) = (&text[..range.start], &text[range]);
-        // People mean `__init__` and `a*b*c` as they are written.
-        let is_meant = !source.starts_with("__") && !before.ends_with(|c: char| c.is_ascii_alphanumeric());
+    let (mut open, mut line, parser) =
+        (vec![Container::default()], Line::default(), Parser::new_ext(text, Options::ENABLE_TABLES));
+    // A definition such as `[1]: first` would not be shown at all.
+    if parser.reference_definitions().iter().next().is_some() {
+        return block(text);
+    }
+    let (mut copied, mut events) = (0..0, parser.into_offset_iter());
+    while let Some((event, range)) = events.find(|(_, range)| range.end > copied.end || range.start < copied.start) {
+        let (before, source) = (&text[..range.start], &text[range.clone()]);
+        let is_in_a_word = before.ends_with(|c: char| c.is_ascii_alphanumeric() || "/.".contains(c));
+        // People mean `__init__`, `a*b*c` and `**/*.md` as they are written.
+        let is_meant =
+            !is_in_a_word && !source.starts_with("__") && !source.trim_start_matches('*').starts_with(['/', '.']);
+        let was_escaped = before.ends_with('\\') && !line.text.ends_with('\\');
         let mut emphasis = |marks: &str| if is_meant { line.mark(marks) } else { line.text(&source[..marks.len()]) };
         match event {
+            // A backslash is part of a pattern or a path, unless it guards what would be read as Markdown.
+            Event::Text(text) if was_escaped && !text.starts_with(['_', '*', '`']) => line.text(&format!("\\{text}")),
             Event::Text(text) | Event::Html(text) => line.text(&text),
             Event::Code(code) | Event::InlineHtml(code) => line.code(&code),
-            Event::SoftBreak | Event::HardBreak => line.text(" "),
+            Event::SoftBreak | Event::HardBreak => line.mark("\n"),
+            // `handlers[name](request)` is no link.
+            Event::Start(Tag::Link { link_type: LinkType::Inline, .. })
+                if is_in_a_word || before.ends_with([']', ')', '_']) =>
+            {
+                line.text(source);
+                copied = range;
+            }
+            Event::Start(Tag::Table(_)) => {
+                open.last_mut()
+                    .into_iter()
+                    .for_each(|outer| outer.blocks.extend(line.take().into_iter().chain([block(source)])));
+                copied = range;
+            }
             Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) => emphasis("*"),
             Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) => emphasis("**"),
             Event::Start(Tag::Link { link_type: LinkType::Autolink | LinkType::Email, .. }) => line.urls.push(None),
@@ -167,11 +191,15 @@ impl Line<'_> {
 
     fn take(&mut self) -> Option<String> {
         self.mark(" ");
-        Some(without_block_marks(std::mem::take(&mut self.written).trim())).filter(|line| !line.is_empty())
+        let written = std::mem::take(&mut self.written);
+        let lines = written.lines().map(str::trim).filter(|line| !line.is_empty());
+        Some(join(lines.map(without_block_marks), "\n")).filter(|text| !text.is_empty())
     }
 }
 
 fn is_plain(word: &str) -> bool {
+    // A dollar sign before a digit cannot end a formula.
+    let word = word.strip_prefix('$').filter(|amount| amount.starts_with(|c: char| c.is_ascii_digit())).unwrap_or(word);
     // A run of hex digits would be linked as a commit.
     let is_commit = word.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 7);
     let is_command = word.starts_with('/') && word.len() > 1;
@@ -179,18 +207,20 @@ fn is_plain(word: &str) -> bool {
     word.chars().all(is_harmless) && !is_commit && !is_command && !word.to_lowercase().contains("gh-")
 }
 
-/// At the start of a line, these would begin a list or a rule.
+/// At the start of a line, these would begin a list, a rule or a heading.
 fn without_block_marks(line: &str) -> String {
     let (digits, rest) = line.split_at(line.find(|c: char| !c.is_ascii_digit()).unwrap_or(line.len()));
-    let is_mark =
-        if digits.is_empty() { rest.starts_with(['-', '+']) } else { rest.starts_with(". ") || rest.starts_with(") ") };
+    let is_mark = if digits.is_empty() {
+        rest.starts_with(['-', '+', '='])
+    } else {
+        rest.starts_with(". ") || rest.starts_with(") ")
+    };
     if is_mark { format!("{digits}\\{rest}") } else { line.to_owned() }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-    use pulldown_cmark::Options;
 
     use super::*;
 
@@ -228,6 +258,8 @@ mod tests {
             "/brake1 retry",
             "word",
             "**",
+            "a|b\n-|-\n",
+            "==",
             "ww",
             "w.a",
             "[",
@@ -247,6 +279,7 @@ mod tests {
             "Two cases:\n\n1. `a`/`b` is *not* checked\n2. and/or this:\n\n   ```rust\n   let a = @b;\n   ```\n\n> As it says.",
             "- one\n\n  - inner\n- two",
             "値は **負** になり得ます。",
+            "Expected: $3\nActual: $4, from `split(\"  \")`",
         ] {
             assert_eq!(markdown(kept), kept);
         }
@@ -256,6 +289,13 @@ mod tests {
                 "Why\n\nSee the docs (`https://a.example`), `@lead`.",
             ),
             ("__init__ takes a*b*c (or Vec<u8>)", "`__init__` takes `a*b*c` (or Vec`<u8>`)"),
+            ("handlers[name](req) matches \\d+\\.\\d+", "`handlers[name](req)` matches `\\d+\\.\\d+`"),
+            ("src/**/*.rs and **/*.md, but foo\\_bar", "`src/**/*.rs` and `**/*.md`, but `foo_bar`"),
+            (
+                "So:\n\n| a | b |\n| - | - |\n| 1 | 2 |\n\nEnd",
+                "So:\n\n```text\n| a | b |\n| - | - |\n| 1 | 2 |\n```\n\nEnd",
+            ),
+            ("[1]: first", "```text\n[1]: first\n```"),
             ("```mermaid\ngraph\n```", "```text\ngraph\n```"),
         ] {
             assert_eq!(markdown(written), posted);
@@ -279,7 +319,7 @@ mod tests {
                 match event {
                     Event::Start(Tag::CodeBlock(_)) | Event::End(TagEnd::CodeBlock) => in_code = !in_code,
                     Event::Text(text) if !in_code => outside += &text,
-                    Event::Code(_) | Event::End(_) | Event::Rule => outside += " ",
+                    Event::Code(_) | Event::End(_) | Event::Rule | Event::SoftBreak => outside += " ",
                     Event::Start(Tag::Paragraph | Tag::List(_) | Tag::Item | Tag::BlockQuote(None)) => {}
                     Event::Start(Tag::Emphasis | Tag::Strong) | Event::Text(_) => {}
                     other => prop_assert!(false, "{other:?} in {posted:?}"),

@@ -75,6 +75,6 @@ impl NewApp {
         // The route holds the code, which is as good as the App's key until it is used.
         let created =
             api.send(Method::POST, &route, &json!({})).await.map_err(|error| anyhow::anyhow!("{}", error.root_cause()));
-        created.context("GitHub did not hand over the App; reload this page to ask again")
+        created.context("GitHub did not hand over the App")
     }
 }

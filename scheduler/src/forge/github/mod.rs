@@ -25,7 +25,7 @@ mod wording;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context as _;
@@ -43,6 +43,7 @@ use tokio::sync::OnceCell;
 use self::api::Api;
 pub use self::{
     events::{Event, Hint},
+    inert::markdown as inert_markdown,
     intake::Intake,
     manifest::{CreatedApp, NewApp, WEBHOOK_PATH},
     people::{AsPerson, Begun, CALLBACK_PATH, SignIn},
@@ -74,8 +75,8 @@ pub struct GitHub {
     login: OnceCell<String>,
     installations: Mutex<HashMap<u64, Arc<Api>>>,
     repos: Mutex<HashMap<u64, Repo>>,
-    /// The last sweep found that anyone can read these.
-    public_repos: Mutex<Vec<Repo>>,
+    /// The last sweep found that anyone can read these. They come with when they last changed.
+    public_repos: Mutex<(Vec<Repo>, Option<Instant>)>,
     credentials: tokio::sync::Mutex<HashMap<u64, (Credential, Timestamp)>>,
 }
 
@@ -156,6 +157,13 @@ impl GitHub {
         let branches = &self.config.branches;
         lock(&self.allowed).is_none()
             || if branches.is_empty() { target == default_branch } else { branches.matches(target) }
+    }
+
+    fn note_public(&self, repos: Vec<Repo>) {
+        let mut known = lock(&self.public_repos);
+        if known.0 != repos {
+            *known = (repos, Some(Instant::now()));
+        }
     }
 
     fn remember(&self, repo: Repo) {

@@ -29,6 +29,7 @@ pub struct AccessToken {
 
 #[derive(Serialize, Deserialize)]
 pub struct User {
+    pub id: u64,
     pub login: String,
     #[serde(rename = "type", default)]
     pub kind: String,

@@ -1,6 +1,9 @@
 //! Signing in with GitHub through the App: who a person is, and which repositories they can read and write.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, anyhow};
 use oauth2::{
@@ -94,20 +97,21 @@ impl SignIn {
         Api::connect(http, &config.api_url, None, |api| api.personal_token(token.expose_secret())).map(AsPerson)
     }
 
-    /// What GitHub has said of a person holds for this long.
-    pub(crate) fn trusted_for(&self) -> Duration {
-        self.github.config.sweep.min(Duration::from_mins(5))
+    /// Whether what GitHub said of a person at that time must be asked again.
+    pub(crate) fn is_outdated(&self, read_at: Instant) -> bool {
+        read_at.elapsed() >= self.github.config.sweep.min(Duration::from_mins(5))
+            || lock(&self.github.public_repos).1.is_some_and(|changed_at| changed_at >= read_at)
     }
 
     /// None if the token has expired, or the person has withdrawn it.
     pub(crate) async fn person(&self, AsPerson(api): &AsPerson) -> anyhow::Result<Option<Person>> {
-        let login = match api.get::<models::User>("/user").await {
+        let models::User { id, login, .. } = match api.get::<models::User>("/user").await {
             Err(error) if api::has_status(&error, &[401]) => return Ok(None),
-            user => user?.login,
+            user => user?,
         };
         // GitHub lists only the repositories that a person was given access to.
         let mut readable =
-            Vec::from_iter(lock(&self.github.public_repos).iter().map(|repo| (repo.id, repo.name.clone(), false)));
+            Vec::from_iter(lock(&self.github.public_repos).0.iter().map(|repo| (repo.id, repo.name.clone(), false)));
         for Installation { id } in api.list("/user/installations", |page: Installations| page.installations).await? {
             let route = format!("/user/installations/{id}/repositories");
             match api.list(&route, |page: Repositories| page.repositories).await {
@@ -121,7 +125,7 @@ impl SignIn {
             }
         }
         let is_operator = self.operators.iter().any(|operator| is_same_login(operator, &login));
-        let mut person = Person { login, is_operator, ..Person::default() };
+        let mut person = Person { id, login, is_operator, ..Person::default() };
         for (id, name, may_write) in readable {
             person.by_id.insert(id, may_write);
             person

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     GitHub, Intake, Repo,
     api::Limited,
-    backlog, lock,
+    backlog,
     models::{self, Installation, ListedPull, Repositories, Repository},
 };
 use crate::rules::{Command, Listed};
@@ -27,7 +27,7 @@ impl Intake {
             match self.github.repositories().await {
                 Ok(repos) => self.sweep(repos).await,
                 Err(error) => {
-                    lock(&self.github.public_repos).clear();
+                    self.github.note_public(Vec::new());
                     tracing::warn!("cannot list GitHub's repositories: {error:#}");
                 }
             }
@@ -56,6 +56,7 @@ impl Intake {
         let listed = |pull: &ListedPull| Listed {
             number: pull.number,
             head: pull.head.sha.clone(),
+            below: Some(pull.base.name.clone()).filter(|base| base != models::target(&pull.base, pull.stack.as_ref())),
             updated_at: pull.updated_at,
         };
         let reconcile = Command::Reconcile { repo: repo.id, listed: pulls.iter().map(listed).collect() };
@@ -107,7 +108,7 @@ impl GitHub {
             installation: *installation,
         };
         let public = found.iter().filter(|(repo, _)| repo.visibility.as_deref() == Some("public"));
-        *lock(&self.public_repos) = public.map(named).collect();
+        self.note_public(public.map(named).collect());
         let repos = found.iter().map(|one| (named(one), one.0.default_branch.clone()));
         Ok(repos.inspect(|(repo, _)| self.remember(repo.clone())).collect())
     }

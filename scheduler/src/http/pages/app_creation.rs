@@ -11,7 +11,10 @@ use axum::{
     routing::get,
 };
 use serde::Deserialize;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, watch},
+};
 
 use super::{Page, Trouble, assets, html};
 use crate::{
@@ -29,6 +32,8 @@ struct Flow {
     /// Only whoever was shown the first page's address knows this.
     state: String,
     save: Box<Save>,
+    /// The App is kept here in case it cannot be saved at once.
+    created: Mutex<Option<CreatedApp>>,
     /// Where the App is installed, once it is saved.
     install_url: watch::Sender<Option<String>>,
 }
@@ -52,7 +57,7 @@ pub fn create_app(
         .route(&start, get(async |State(flow): State<Arc<Flow>>| html(&*flow)))
         .route("/created", get(created))
         .merge(assets::routes())
-        .with_state(Arc::new(Flow { app, manifest, state, save, install_url }));
+        .with_state(Arc::new(Flow { app, manifest, state, save, created: Mutex::default(), install_url }));
     let serve = async move {
         let result = saved.clone();
         let is_saved = async move { saved.changed().await.unwrap_or_default() };
@@ -66,10 +71,28 @@ async fn created(State(flow): State<Arc<Flow>>, Params(Returned { code, state })
     if state != flow.state {
         return Err(Trouble::new(StatusCode::FORBIDDEN, "this is not the App that `brake1 init` is waiting for"));
     }
-    let failed = |error: anyhow::Error| Trouble::new(StatusCode::BAD_GATEWAY, format!("{error:#}"));
-    let app = flow.app.convert(&code).await.map_err(failed)?;
-    (flow.save)(&app).map_err(failed)?;
-    let install_url = format!("{}/installations/new", app.html_url);
-    flow.install_url.send_replace(Some(install_url.clone()));
+    // GitHub hands the key over only once, so a browser that leaves must not cut this short.
+    let saved =
+        tokio::spawn(async move { flow.fetch_and_save(&code).await }).await.map_err(anyhow::Error::from).flatten();
+    let install_url = saved
+        .map_err(|error| Trouble::new(StatusCode::BAD_GATEWAY, format!("{error:#}; reload this page to try again")))?;
     Ok(Redirect::to(&install_url).into_response())
+}
+
+impl Flow {
+    /// Returns where the App is installed.
+    async fn fetch_and_save(&self, code: &str) -> anyhow::Result<String> {
+        let mut created = self.created.lock().await;
+        let saved = async {
+            let app = match created.take() {
+                Some(app) => created.insert(app),
+                None => created.insert(self.app.convert(code).await?),
+            };
+            (self.save)(app).map(|()| format!("{}/installations/new", app.html_url))
+        };
+        let install_url =
+            saved.await.inspect_err(|error| tracing::error!("{error:#}; reload the browser's page to try again"))?;
+        self.install_url.send_replace(Some(install_url.clone()));
+        Ok(install_url)
+    }
 }

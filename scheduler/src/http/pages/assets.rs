@@ -1,13 +1,15 @@
-//! The style sheet, the script and the icon. They need no token, since the sign-in form uses them.
+//! The style sheet, the scripts and the icon. They need no token, since the sign-in form uses them.
 
 use std::sync::LazyLock;
 
 use axum::{Router, http::header, routing::get};
 use brake1_common::ids::Digest;
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const ASSETS: [(&str, &str, &str); 5] = [
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("../../../assets/style.css")),
     ("/assets/refresh.js", "text/javascript; charset=utf-8", include_str!("../../../assets/refresh.js")),
+    ("/assets/drafts.js", "text/javascript; charset=utf-8", include_str!("../../../assets/drafts.js")),
+    ("/assets/session.js", "text/javascript; charset=utf-8", include_str!("../../../assets/session.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../../assets/icon.svg")),
 ];
 

@@ -9,13 +9,15 @@ use serde::Deserialize;
 
 use crate::{
     http::failure::Failure,
-    rules::review::{Move, MoveKind},
+    rules::review::{Move, MoveKind, Shown},
 };
 
 /// A form has one reason, and a button for each move that could take it.
 pub(super) struct Form {
     pub id: String,
     pub findings: String,
+    /// The browser keeps what is typed under this name, until the move is made.
+    pub draft: String,
     /// A move on the head names the one that is shown, and holds for no other.
     pub at: Option<Sha>,
     pub buttons: Vec<Button>,
@@ -25,6 +27,10 @@ pub(super) struct Button {
     pub kind: MoveKind,
     pub label: String,
     pub effect: &'static str,
+}
+
+pub(super) fn draft_name(kind: MoveKind, findings: &[FindingId]) -> String {
+    if findings.is_empty() { kind.name().to_owned() } else { join(findings, "-") }
 }
 
 impl Form {
@@ -48,7 +54,13 @@ impl Form {
             Button { kind, label: format!("{} {object}", capitalised(kind.name())).trim_end().to_owned(), effect }
         };
         let id = [join(kinds.iter().map(|kind| kind.name()), "-"), join(findings, "")].concat();
-        Some(Self { id, buttons: kinds.iter().map(button).collect(), findings: named, at })
+        Some(Self {
+            id,
+            draft: draft_name(kinds[0], findings),
+            buttons: kinds.iter().map(button).collect(),
+            findings: named,
+            at,
+        })
     }
 
     /// The names of the moves that cannot do without a reason.
@@ -66,11 +78,22 @@ pub(super) struct Filled {
     findings: String,
     at: String,
     pub reason: String,
+    /// How many moves and findings the page showed, such as `3 2`.
+    shown: String,
+}
+
+fn malformed() -> Failure {
+    Failure::new(StatusCode::BAD_REQUEST, "that is no move; reload the page")
 }
 
 impl Filled {
+    pub fn shown(&self) -> Result<Shown, Failure> {
+        let counts =
+            self.shown.split_once(' ').and_then(|(moves, findings)| moves.parse().ok().zip(findings.parse().ok()));
+        counts.map(|(moves, findings)| Shown { moves, findings }).ok_or_else(malformed)
+    }
+
     pub fn to_move(&self) -> Result<Move, Failure> {
-        let malformed = || Failure::new(StatusCode::BAD_REQUEST, "that is no move; reload the page");
         let findings = self.findings.split_whitespace().map(str::parse).collect::<Result<_, _>>();
         let findings = findings.map_err(|_| malformed())?;
         let reason = Some(self.reason.trim().replace("\r\n", "\n")).filter(|reason| !reason.is_empty());

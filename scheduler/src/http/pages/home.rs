@@ -1,14 +1,18 @@
 //! `/`: what needs a human first, then the other open reviews, the pools and the workers.
 
 use askama::Template;
-use axum::response::{IntoResponse as _, Redirect};
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse as _, Redirect},
+};
 use brake1_common::ids::PoolName;
 use serde::Deserialize;
+use strum::IntoEnumIterator as _;
 
 use super::{
     Page, address, html,
     visitor::{Posted, Visitor},
-    words::{Count as _, Moment as _, Name as _, Prose as _},
+    words::{Amount as _, Count as _, Moment as _, Name as _, Prose as _},
 };
 use crate::{
     config::Role,
@@ -17,16 +21,21 @@ use crate::{
         failure::Failure,
     },
     rules::PoolOrder,
-    view::{BudgetStatus, Phase, PoolState, Row, Rows, Selection, words},
+    view::{BudgetStatus, Phase, PoolState, Row, Rows, Search, Selection, words},
 };
 
 const BUDGETS_SHOWN: usize = 3;
 const WORKERS_SHOWN: usize = 20;
-const BENCHES_SHOWN: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Filter {
+pub(super) struct Query {
+    state: String,
+    q: String,
+    page: String,
+}
+
+struct Filter {
     state: Option<Phase>,
     q: String,
     page: usize,
@@ -38,12 +47,14 @@ struct Home {
     visitor: Visitor,
     filter: Filter,
     found: Rows,
+    fault: Option<String>,
 }
 
 /// A link to the reviews in one state, or in any.
 struct StateLink {
     label: String,
-    count: usize,
+    /// The closed reviews are counted only when they are searched.
+    count: Option<usize>,
     address: String,
     is_current: bool,
 }
@@ -54,7 +65,15 @@ fn heading(state: Phase) -> &'static str {
         Escalated | WaitingApproval => "Needs a human",
         Evaluating | Paused => "Running or paused",
         WaitingCi | NeedsAuthor => "Waiting for CI or the author",
-        Passed | Skipped | Closed => "Passed or skipped",
+        Passed | Skipped => "Passed or skipped",
+        Closed => "Closed",
+    }
+}
+
+impl Filter {
+    fn on(&self, path: &str, state: Option<Phase>, page: usize) -> String {
+        let (state, page) = (state.code(), if page > 1 { page.to_string() } else { String::new() });
+        address(path, &[("state", &state), ("q", &self.q), ("page", &page)])
     }
 }
 
@@ -72,8 +91,12 @@ impl Home {
     }
 
     fn address(&self, state: Option<Phase>, page: usize) -> String {
-        let (state, page) = (state.code(), if page > 1 { page.to_string() } else { String::new() });
-        address("/", &[("state", &state), ("q", &self.filter.q), ("page", &page)])
+        self.filter.on("/", state, page)
+    }
+
+    /// An order leads back to the list as it was filtered.
+    fn order_address(&self, pool: &PoolName) -> String {
+        self.filter.on(&format!("/pools/{pool}"), self.filter.state, self.found.page)
     }
 
     fn previous(&self) -> Option<String> {
@@ -85,18 +108,27 @@ impl Home {
     }
 
     fn state_links(&self) -> Vec<StateLink> {
+        let is_searched = !self.filter.q.trim().is_empty();
         let link = |wanted: Option<Phase>| StateLink {
-            label: wanted.map_or_else(|| "all".into(), |state| state.in_words()),
-            count: self.count(|state| wanted.is_none_or(|wanted| wanted == state)),
+            label: wanted.map_or_else(|| if is_searched { "all" } else { "all open" }.into(), |state| state.in_words()),
+            count: match wanted {
+                Some(Phase::Closed) => self.found.overview.reviews.get(&Phase::Closed).copied(),
+                Some(wanted) => Some(self.count(|state| state == wanted)),
+                None => Some(self.count(|state| is_searched || state != Phase::Closed)),
+            },
             address: self.address(wanted, 1),
             is_current: wanted == self.filter.state,
         };
-        let states = Phase::of_open_reviews().map(Some).map(link);
-        [link(None)].into_iter().chain(states.filter(|link| link.count > 0 || link.is_current)).collect()
+        let states = Phase::iter().map(Some).map(link);
+        [link(None)].into_iter().chain(states.filter(|link| link.count != Some(0) || link.is_current)).collect()
     }
 
-    fn awaited_budgets(&self) -> impl Iterator<Item = &BudgetStatus> {
-        self.found.overview.budgets.iter().filter(|budget| budget.waiting_reviews > 0).take(BUDGETS_SHOWN)
+    fn awaited_budgets(&self) -> Vec<&BudgetStatus> {
+        self.found.overview.budgets.iter().filter(|budget| budget.waiting_reviews > 0).collect()
+    }
+
+    fn lacks_workers(&self) -> bool {
+        self.visitor.sees_fleet() && self.found.overview.workers.iter().all(|worker| worker.places == 0)
     }
 
     fn benched_workers(&self) -> usize {
@@ -109,20 +141,58 @@ impl Home {
     }
 }
 
-pub(super) async fn show(visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
-    let Params(filter) = query?;
-    let selection = Selection { state: filter.state, search: filter.q.clone(), page: filter.page };
+impl Query {
+    /// A part that cannot be read is left out, and the fault says so.
+    fn read(self) -> (Filter, Option<String>) {
+        let (state, page) = (Phase::iter().find(|state| state.code() == self.state), self.page.trim().parse().ok());
+        let fault = match (state, page) {
+            (None, _) if !self.state.is_empty() => {
+                Some(format!("no review has the state {:?}, so all are shown", self.state))
+            }
+            (_, None) if !self.page.is_empty() => {
+                Some(format!("{:?} is no page number, so this is the first", self.page))
+            }
+            _ => None,
+        };
+        (Filter { state, q: self.q, page: page.unwrap_or(1) }, fault)
+    }
+}
+
+async fn render(visitor: Visitor, filter: Filter, failure: Option<Failure>) -> Page {
+    let selection = Selection { state: filter.state, search: Search::new(&filter.q), page: filter.page };
     let found = visitor.handle.rows(selection).await?;
-    Ok(html(&Home { visitor, filter, found }))
+    let page = html(&Home { visitor, filter, found, fault: failure.as_ref().map(|failure| failure.message.clone()) });
+    Ok(match failure {
+        Some(failure) => failure.around(page),
+        None => page,
+    })
+}
+
+pub(super) async fn show(visitor: Visitor, query: Result<Params<Query>, Failure>) -> Page {
+    let (filter, fault) = query?.0.read();
+    render(visitor, filter, fault.map(|fault| Failure::new(StatusCode::BAD_REQUEST, fault))).await
+}
+
+#[derive(Deserialize)]
+pub(super) struct Order {
+    #[serde(flatten)]
+    order: PoolOrder,
+    /// The operator's pause that the page showed, if it showed one.
+    #[serde(default)]
+    shown: String,
 }
 
 pub(super) async fn give_order(
     pool: Result<Named<PoolName>, Failure>,
-    Posted(visitor, mut order): Posted<PoolOrder>,
+    query: Result<Params<Query>, Failure>,
+    Posted(visitor, Order { mut order, shown }): Posted<Order>,
 ) -> Page {
     if let PoolOrder::Pause { reason } = &mut order {
         reason.take_if(|reason| reason.trim().is_empty());
     }
-    visitor.handle.order(pool?.0, order, visitor.actor).await?;
-    Ok(Redirect::to("/").into_response())
+    let (filter, _) = query?.0.read();
+    match visitor.handle.order_as_shown(pool?.0, order, visitor.actor.clone(), shown.parse().ok()).await {
+        Ok(()) => Ok(Redirect::to(&filter.on("/", filter.state, filter.page)).into_response()),
+        Err(error) => render(visitor, filter, Some(error.into())).await,
+    }
 }

@@ -1,8 +1,9 @@
-//! The pages: HTML that is rendered here, and works without its one script.
+//! The pages: HTML that is rendered here, and works without its scripts.
 
 mod app_creation;
 mod assets;
 mod charts;
+mod file;
 mod forms;
 mod home;
 mod review;
@@ -50,6 +51,7 @@ pub(crate) fn routes(handle: Handle, tokens: Tokens, github: Option<Arc<SignIn>>
         .route("/", get(home::show))
         .route("/pools/{name}", post(home::give_order))
         .route("/reviews/{id}", get(review::show).post(review::make_move))
+        .route("/reviews/{id}/file", get(file::show))
         .route("/reviews/{id}/look", post(review::read_now))
         .route("/reviews/{id}/transcripts", get(transcripts::show))
         .route("/spend", get(spend::show))
@@ -88,6 +90,9 @@ struct Trouble {
     failure: Failure,
     /// Where the browser goes on to at once.
     onward: Option<String>,
+    /// A form that came after its session had ended keeps its reason, and the way back to its page.
+    written: String,
+    sign_in: Option<String>,
 }
 
 impl Trouble {
@@ -98,7 +103,7 @@ impl Trouble {
 
 impl<E: Into<Failure>> From<E> for Trouble {
     fn from(failure: E) -> Self {
-        Self { failure: failure.into(), onward: None }
+        Self { failure: failure.into(), onward: None, written: String::new(), sign_in: None }
     }
 }
 

@@ -1,16 +1,19 @@
 //! `/reviews/<id>`: what is to be decided first, and then how the review came to it.
 
 use askama::Template;
-use axum::response::{IntoResponse as _, Redirect};
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse as _, Redirect},
+};
 use brake1_common::{
     ids::{FindingId, ReviewId},
     instrument::{Decision, Finding},
-    text::first_few,
+    text::{first_few, shorten},
 };
 
 use super::{
-    Page,
-    forms::{Filled, Form},
+    Page, address,
+    forms::{Filled, Form, draft_name},
     html,
     timeline::{RoundLine, timeline},
     visitor::{NoFields, Posted, Visitor},
@@ -20,9 +23,11 @@ use crate::{
     config::Role,
     http::{extract::Named, failure::Failure},
     rules::review::{Choice, MoveKind},
-    view::{LastSeen, Phase, Status, words},
+    view::{Code, Excerpt, LastSeen, Phase, Status, words},
     writer::Error,
 };
+
+const LONGEST_UNFOLDED: usize = 400;
 
 #[derive(Template)]
 #[template(path = "review.html")]
@@ -30,6 +35,7 @@ struct ReviewPage<'a> {
     visitor: &'a Visitor,
     status: &'a Status,
     seen: &'a LastSeen,
+    code: &'a Code,
     /// Why a move was just refused, and the reason that had been typed for it.
     refused: Option<(&'a str, &'a str)>,
 }
@@ -64,7 +70,8 @@ impl<'a> ReviewPage<'a> {
             let form = Form::of(&self.moves_on(finding.id), &[finding.id], &self.status.head, is_rejected);
             Case { finding, repeated: self.status.repeated_by(finding), form }
         };
-        let findings = self.status.findings.iter().filter(|own| self.status.pending.contains(&own.id) == are_pending);
+        let is_pending = |own: &Finding| self.status.pending.contains(&own.id) && self.status.state != Phase::Closed;
+        let findings = self.status.findings.iter().filter(|own| is_pending(own) == are_pending);
         let mut cases: Vec<_> = findings.map(case).collect();
         cases.sort_by_key(|case| (are_pending && case.repeated.is_none(), case.finding.severity));
         cases
@@ -79,6 +86,26 @@ impl<'a> ReviewPage<'a> {
 
     fn form(&self, kind: MoveKind) -> Option<Form> {
         Form::of(&[self.choices().find(|choice| choice.kind == kind)?.kind], &[], &self.status.head, false)
+    }
+
+    /// The first line of what the change says that it is for, and the rest.
+    fn purpose(&self) -> Option<(String, String)> {
+        let text = self
+            .seen
+            .intent
+            .as_deref()
+            .map(|text| text.trim_start_matches("Title: "))
+            .or(self.code.messages.as_deref())?;
+        let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+        (!first.is_empty()).then(|| (shorten(first, 300), shorten(rest.trim(), 20_000)))
+    }
+
+    fn excerpt(&self, finding: &Finding, place: &usize) -> Option<&'a Excerpt> {
+        self.code.places.get(&(finding.id, *place))
+    }
+
+    fn unruled(&self, finding: &Finding) -> &'static str {
+        if self.status.pending.contains(&finding.id) { "closed" } else { words::unruled(finding) }
     }
 
     fn notes(&self) -> Vec<(&'static str, String)> {
@@ -110,14 +137,19 @@ async fn last_seen(id: &ReviewId, visitor: &mut Visitor) -> Result<LastSeen, Err
 
 async fn render(id: ReviewId, mut visitor: Visitor, refused: Option<(&str, &str)>) -> Page {
     let seen = last_seen(&id, &mut visitor).await?;
-    Ok(html(&ReviewPage { visitor: &visitor, status: &seen.status, seen: &seen, refused }))
+    let code = visitor.handle.code(&seen).await;
+    Ok(html(&ReviewPage { visitor: &visitor, status: &seen.status, seen: &seen, code: &code, refused }))
 }
 
-/// Shows the review again, with a refusal if there was one.
-async fn after(id: ReviewId, visitor: Visitor, result: Result<Status, Error>, reason: &str) -> Page {
-    let Err(failure) = result.map_err(Failure::from) else {
-        return Ok(Redirect::to(&format!("/reviews/{id}")).into_response());
+/// Shows the review again, with a refusal if there was one. Otherwise it tells the browser which draft was used.
+async fn after(id: ReviewId, visitor: Visitor, result: Result<Status, Error>, draft: &str, reason: &str) -> Page {
+    let Err(mut failure) = result.map_err(Failure::from) else {
+        return Ok(Redirect::to(&address(&format!("/reviews/{id}"), &[("made", draft)])).into_response());
     };
+    let is_of_a_system = [StatusCode::UNPROCESSABLE_ENTITY, StatusCode::SERVICE_UNAVAILABLE].contains(&failure.code);
+    if is_of_a_system && !visitor.handle.reach().sees_details(&visitor.handle.last_seen(&id).await?.subject) {
+        failure.message = "the repository cannot be read now".into();
+    }
     Ok(failure.around(render(id, visitor, Some((&failure.message, reason))).await?))
 }
 
@@ -135,17 +167,19 @@ pub(super) async fn show(visitor: Visitor, id: Id) -> Page {
 
 pub(super) async fn make_move(id: Id, Posted(mut visitor, filled): Posted<Filled>) -> Page {
     let (Named(id), made) = (id?, filled.to_move()?);
+    let draft = draft_name(made.kind(), made.findings());
+    let shown = filled.shown()?;
     let make = async {
         check_has_a_say(&id, &mut visitor).await?;
-        visitor.handle.make(&id, made, visitor.actor.clone()).await
+        visitor.handle.make_as_shown(&id, made, visitor.actor.clone(), shown).await
     };
     let result = make.await;
-    after(id, visitor, result, filled.reason.trim()).await
+    after(id, visitor, result, &draft, filled.reason.trim()).await
 }
 
 pub(super) async fn read_now(id: Id, Posted(mut visitor, NoFields {}): Posted<NoFields>) -> Page {
     let Named(id) = id?;
     check_has_a_say(&id, &mut visitor).await?;
     let result = visitor.handle.status(&id).await;
-    after(id, visitor, result, "").await
+    after(id, visitor, result, "", "").await
 }

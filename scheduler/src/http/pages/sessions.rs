@@ -71,7 +71,8 @@ fn key_of(github: &SignIn) -> Key {
 }
 
 fn unavailable(error: anyhow::Error) -> Failure {
-    Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot check your sign-in now: {error:#}"))
+    tracing::warn!("cannot check a sign-in: {error:#}");
+    Failure::new(StatusCode::SERVICE_UNAVAILABLE, "your sign-in cannot be checked now; try again in a moment")
 }
 
 impl Sessions {
@@ -127,7 +128,7 @@ impl Sessions {
         signed_in.rate.count(|| "this sign-in has made too many requests".into())?;
 
         let mut known = signed_in.reach.lock().await;
-        known.take_if(|(read_at, _)| is_a_move || read_at.elapsed() >= github.trusted_for());
+        known.take_if(|(read_at, _)| is_a_move || github.is_outdated(*read_at));
         if known.is_none() {
             let (read_at, person) = (Instant::now(), github.person(&signed_in.github).await.map_err(unavailable)?);
             *known = person.map(|person| (read_at, Arc::new(Reach::Person(person))));

@@ -52,7 +52,7 @@ fn own_page(next: &str) -> &str {
     let path = next.split_once('?').map_or(next, |(path, _)| path);
     let is_review = path
         .strip_prefix("/reviews/")
-        .is_some_and(|id| id.trim_end_matches("/transcripts").parse::<ReviewId>().is_ok());
+        .is_some_and(|id| id.trim_end_matches("/transcripts").trim_end_matches("/file").parse::<ReviewId>().is_ok());
     let is_page = is_review || matches!(path, "/" | "/spend");
     if is_page && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" }
 }

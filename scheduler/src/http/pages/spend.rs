@@ -6,7 +6,7 @@ use jiff::{Timestamp, ToSpan as _, civil::Date};
 use serde::Deserialize;
 
 use super::{
-    Page, Trouble, address,
+    Page, address,
     charts::{DayChart, Stretch, share},
     html,
     visitor::Visitor,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::Window,
     http::{extract::Params, failure::Failure},
-    report::{Query, Report, ReviewRow, RoundRow, Slice},
+    report::{Query, Report, ReviewRow, RoundRow, Slice, Spending},
     rules::money::day_of,
     view::BudgetStatus,
 };
@@ -30,6 +30,7 @@ pub(super) struct Filter {
     since: String,
     until: String,
     repo: String,
+    rows: String,
 }
 
 #[derive(Template)]
@@ -62,28 +63,43 @@ fn fullness(budget: &BudgetStatus) -> f64 {
     1.0 - share(budget.left_usd, budget.limit_usd)
 }
 
-fn scope(budget: &BudgetStatus) -> &str {
-    budget.repo.as_deref().unwrap_or_else(|| budget.name.split_once(':').map_or("*", |(_, scope)| scope))
-}
-
-/// The slices come dearest first, and those past the first few become one.
-fn bars(slices: &[Slice], describe: impl Fn(&str) -> (String, Option<String>)) -> Vec<Bar> {
-    let (shown, rest) = slices.split_at(slices.len().min(ROWS_SHOWN));
-    let sum = |slices: &[Slice], part: fn(&Slice) -> f64| slices.iter().map(part).sum::<f64>();
-    let most = shown.first().map_or(0.0, |first| first.usd).max(sum(rest, |slice| slice.usd));
-    let bar = |(label, address), slices: &[Slice]| Bar {
-        label,
-        address,
-        jobs: slices.iter().map(|slice| slice.jobs).sum(),
-        usd: sum(slices, |slice| slice.usd),
-        all: Stretch::bar(sum(slices, |slice| slice.usd), most),
-        no_verdict: Stretch::bar(sum(slices, |slice| slice.no_verdict_usd), most),
-    };
-    let rest = (!rest.is_empty()).then(|| bar((format!("{} more", rest.len()), None), rest));
-    shown.chunks(1).map(|one| bar(describe(&one[0].name), one)).chain(rest).collect()
-}
-
 impl Spend {
+    fn most_rows(&self) -> usize {
+        if self.filter.rows == "all" { usize::MAX } else { ROWS_SHOWN }
+    }
+
+    /// The address of this page with no table cut short.
+    fn with_all_rows(&self, section: &str) -> String {
+        let Filter { since, until, repo, .. } = &self.filter;
+        format!(
+            "{}#{section}",
+            address("/spend", &[("since", since), ("until", until), ("repo", repo), ("rows", "all")])
+        )
+    }
+
+    fn total(&self) -> String {
+        let Spending { total, unknown_jobs, .. } = &self.report.spending;
+        if total.usd == 0.0 && *unknown_jobs > 0 { "Unknown".into() } else { total.usd.dollars() }
+    }
+
+    /// The slices come dearest first, and those past the first few become one.
+    fn bars(&self, section: &str, slices: &[Slice], describe: impl Fn(&str) -> (String, Option<String>)) -> Vec<Bar> {
+        let (shown, rest) = slices.split_at(slices.len().min(self.most_rows()));
+        let sum = |slices: &[Slice], part: fn(&Slice) -> f64| slices.iter().map(part).sum::<f64>();
+        let most = shown.first().map_or(0.0, |first| first.usd).max(sum(rest, |slice| slice.usd));
+        let bar = |(label, address), slices: &[Slice]| Bar {
+            label,
+            address,
+            jobs: slices.iter().map(|slice| slice.jobs).sum(),
+            usd: sum(slices, |slice| slice.usd),
+            all: Stretch::bar(sum(slices, |slice| slice.usd), most),
+            no_verdict: Stretch::bar(sum(slices, |slice| slice.no_verdict_usd), most),
+        };
+        let rest =
+            (!rest.is_empty()).then(|| bar((format!("{} more", rest.len()), Some(self.with_all_rows(section))), rest));
+        shown.chunks(1).map(|one| bar(describe(&one[0].name), one)).chain(rest).collect()
+    }
+
     /// Each period's length in days, its address, and whether it is the one shown.
     fn periods(&self) -> [(i64, String, bool); 3] {
         let today = day_of(Timestamp::now());
@@ -107,7 +123,8 @@ impl Spend {
     fn daily_budget(&self) -> Option<f64> {
         let shown = self.report.repo.as_deref().unwrap_or("*");
         let daily = self.budgets.iter().filter(|budget| budget.window == Window::Day);
-        let over_shown = daily.filter(|budget| scope(budget).short_repo().eq_ignore_ascii_case(shown.short_repo()));
+        let over_shown =
+            daily.filter(|budget| budget.scope().unwrap_or("*").short_repo().eq_ignore_ascii_case(shown.short_repo()));
         over_shown.map(|budget| budget.limit_usd).reduce(f64::min)
     }
 
@@ -117,14 +134,14 @@ impl Spend {
 
     fn repos(&self) -> Vec<Bar> {
         let Filter { since, until, .. } = &self.filter;
-        bars(&self.report.spending.repos, |repo| {
+        self.bars("repos", &self.report.spending.repos, |repo| {
             let alone = address("/spend", &[("since", since), ("until", until), ("repo", repo.short_repo())]);
             (repo.short_repo().to_owned(), Some(alone))
         })
     }
 
     fn pools(&self) -> Vec<Bar> {
-        bars(&self.report.spending.pools, |pool| (pool.to_owned(), None))
+        self.bars("pools", &self.report.spending.pools, |pool| (pool.to_owned(), None))
     }
 
     fn rounds(&self) -> Vec<(&RoundRow, Stretch)> {
@@ -135,16 +152,19 @@ impl Spend {
     /// The id, title and rows of each table of reviews that has any.
     fn reviews(&self) -> Vec<(&'static str, &'static str, &[ReviewRow])> {
         let yields = &self.report.yields;
-        let watched = &yields.watch[..yields.watch.len().min(ROWS_SHOWN)];
-        let tables =
-            [("dearest", "The dearest", &yields.dearest[..]), ("watch", "Merged with reduced confidence", watched)];
+        // A review of which no cost is known would seem to have cost nothing.
+        let dearest = &yields.dearest[..yields.dearest.partition_point(|row| row.period_usd > 0.0)];
+        let tables = [
+            ("dearest", "The dearest in the period", dearest),
+            ("watch", "Merged with reduced confidence", &yields.watch[..]),
+        ];
         tables.into_iter().filter(|(.., rows)| !rows.is_empty()).collect()
     }
 
     fn meters(&self) -> Vec<Meter<'_>> {
         let mut meters = Vec::new();
-        for budget in self.budgets.iter().take(ROWS_SHOWN) {
-            let whose = if scope(budget) == "*" { "All repositories" } else { scope(budget).short_repo() };
+        for budget in self.budgets.iter().take(self.most_rows()) {
+            let whose = budget.scope().map_or("All repositories", |scope| scope.short_repo());
             meters.push(Meter {
                 budget,
                 label: format!("{whose}, {}", if budget.window == Window::Day { "today" } else { "this month" }),
@@ -156,16 +176,32 @@ impl Spend {
     }
 }
 
-fn day(text: &str) -> Result<Option<Date>, Trouble> {
-    let day = (!text.is_empty()).then(|| text.parse()).transpose();
-    day.map_err(|_| Trouble::new(StatusCode::BAD_REQUEST, format!("{text:?} is not a day such as 2027-01-31")))
+#[derive(Template)]
+#[template(path = "spend_refused.html")]
+struct Refused<'a> {
+    visitor: Visitor,
+    filter: Filter,
+    fault: &'a str,
+}
+
+fn day(text: &str) -> Result<Option<Date>, Failure> {
+    let day = (!text.trim().is_empty()).then(|| text.trim().parse()).transpose();
+    day.map_err(|_| Failure::new(StatusCode::BAD_REQUEST, format!("{text:?} is not a day such as 2027-01-31")))
 }
 
 pub(super) async fn show(visitor: Visitor, query: Result<Params<Filter>, Failure>) -> Page {
-    let Params(filter) = query?;
-    let repo = Some(filter.repo.trim().to_owned()).filter(|repo| !repo.is_empty());
-    let query = Query { since: day(&filter.since)?, until: day(&filter.until)?, repo, ledger: false };
-    let (report, mut overview) = tokio::try_join!(visitor.handle.report(&query), visitor.handle.overview())?;
-    overview.budgets.sort_by(|one, other| fullness(other).total_cmp(&fullness(one)));
-    Ok(html(&Spend { visitor, filter, report, budgets: overview.budgets }))
+    let (mut budgets, Params(filter)) = (visitor.handle.overview().await?.budgets, query?);
+    budgets.sort_by(|one, other| fullness(other).total_cmp(&fullness(one)));
+    let report = async {
+        let repo = Some(filter.repo.trim().to_owned()).filter(|repo| !repo.is_empty());
+        let query = Query { since: day(&filter.since)?, until: day(&filter.until)?, repo, ledger: false };
+        Ok::<_, Failure>(visitor.handle.report(&query).await?)
+    };
+    Ok(match report.await {
+        Ok(report) => html(&Spend { visitor, filter, report, budgets }),
+        Err(failure) if failure.code.is_client_error() => {
+            failure.around(html(&Refused { visitor, filter, fault: &failure.message }))
+        }
+        Err(failure) => return Err(failure.into()),
+    })
 }

@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use super::charts::{Stretch, share};
-use crate::view::{JobStatus, RoundStatus, Status};
+use crate::view::{JobStatus, RoundStatus, Status, words::cost};
 
 pub(super) struct RoundLine<'a> {
     pub round: &'a RoundStatus,
     pub began_at: Option<Timestamp>,
     pub seconds: f64,
-    pub usd: f64,
+    pub cost: String,
     pub jobs: Vec<JobLine<'a>>,
 }
 
@@ -37,7 +37,10 @@ pub(super) fn timeline(status: &Status, now: Timestamp) -> Vec<RoundLine<'_>> {
             round,
             began_at: whole.map(|(start, _)| start),
             seconds: whole.map_or(0.0, seconds),
-            usd: jobs.iter().filter_map(|job| job.usage).fold(0.0, |sum, usage| sum + usage.usd),
+            cost: cost(
+                jobs.iter().filter_map(|job| Some(job.usage?.cost())).sum(),
+                jobs.iter().filter(|job| job.usage_is_unknown()).count(),
+            ),
             jobs: jobs.into_iter().map(line).collect(),
         });
     }

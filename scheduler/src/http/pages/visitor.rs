@@ -1,6 +1,7 @@
 //! Who asks for a page, by cookie or by bearer token, and whether a form really comes from them.
 
 use axum::{
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, Request},
     http::{HeaderMap, StatusCode, header::COOKIE, request::Parts},
 };
@@ -88,16 +89,24 @@ impl FromRequestParts<Site> for Visitor {
         // It does come along when a page of this site moves on by itself, and then `/sign-in` sends its holder back.
         let is_visit = parts.method.is_safe() && failure.code == StatusCode::UNAUTHORIZED;
         let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
-        Err(Trouble { failure, onward: is_visit.then(|| address("/sign-in", &[("next", here)])) })
+        Err(Trouble { onward: is_visit.then(|| address("/sign-in", &[("next", here)])), ..failure.into() })
     }
 }
 
-/// The fields of a form, unless the browser says that it was sent from another origin.
 pub(super) async fn read_form<T: DeserializeOwned>(request: Request) -> Result<T, Trouble> {
+    parse_form(&read_own_body(request).await?)
+}
+
+/// The body, unless the browser says that it was sent from another origin.
+async fn read_own_body(request: Request) -> Result<Bytes, Trouble> {
     if matches!(header(request.headers(), "sec-fetch-site"), "cross-site" | "same-site") {
         return Err(Trouble::new(StatusCode::FORBIDDEN, "this form was sent from another site, so nothing was done"));
     }
-    serde_urlencoded::from_bytes(&read_body(request.into_body()).await?)
+    Ok(read_body(request.into_body()).await?)
+}
+
+fn parse_form<T: DeserializeOwned>(body: &[u8]) -> Result<T, Trouble> {
+    serde_urlencoded::from_bytes(body)
         .map_err(|_| Trouble::new(StatusCode::BAD_REQUEST, "this is not the form that belongs here; reload the page"))
 }
 
@@ -112,6 +121,12 @@ impl<T: DeserializeOwned + Send> FromRequest<Site> for Posted<T> {
 
     async fn from_request(request: Request, site: &Site) -> Result<Self, Trouble> {
         #[derive(Deserialize)]
+        struct Typed {
+            #[serde(default)]
+            reason: String,
+        }
+
+        #[derive(Deserialize)]
         struct Marked<T> {
             #[serde(default)]
             csrf: String,
@@ -120,11 +135,19 @@ impl<T: DeserializeOwned + Send> FromRequest<Site> for Posted<T> {
         }
 
         let (mut parts, body) = request.into_parts();
-        let visitor = Visitor::from_request_parts(&mut parts, site).await?;
-        let Marked { csrf, fields } = read_form(Request::from_parts(parts, body)).await?;
-        if !is_same(&csrf, &visitor.csrf) {
-            return Err(foreign_form());
+        let (visitor, page) = (
+            Visitor::from_request_parts(&mut parts, site).await,
+            parts.uri.path().trim_end_matches("/look").to_owned(),
+        );
+        let bytes = read_own_body(Request::from_parts(parts, body)).await?;
+        let Marked { csrf, fields } = parse_form(&bytes)?;
+        match visitor.and_then(|visitor| if is_same(&csrf, &visitor.csrf) { Ok(visitor) } else { Err(foreign_form()) })
+        {
+            Ok(visitor) => Ok(Self(visitor, fields)),
+            Err(trouble) => {
+                let (Typed { reason }, sign_in) = (parse_form(&bytes)?, address("/sign-in", &[("next", &page)]));
+                Err(Trouble { written: reason, sign_in: Some(sign_in), ..trouble })
+            }
         }
-        Ok(Self(visitor, fields))
     }
 }

@@ -8,7 +8,10 @@ use brake1_common::{
     usage::Money,
 };
 use jiff::{SignedDuration, Timestamp};
+use pulldown_cmark::{Event, Parser, Tag, html::push_html};
 use serde::Serialize;
+
+use crate::forge::github::inert_markdown;
 
 /// Every value in every template goes through this: it can neither be markup nor reorder the text around it.
 #[derive(Clone, Copy)]
@@ -42,6 +45,8 @@ pub(super) trait Prose {
     fn capitalised(&self) -> String;
     /// Split at the backticks with which brake1's own sentences mark code, each part with whether it is that.
     fn parts(&self) -> Vec<(String, bool)>;
+    /// Markdown as HTML that holds only paragraphs, lists, quotes, code and emphasis.
+    fn as_html(&self) -> String;
     /// A repository's URL as `owner/name`.
     fn short_repo(&self) -> &str;
 }
@@ -56,6 +61,16 @@ impl Prose for str {
             return vec![(self.to_owned(), false)];
         }
         self.split('`').map(str::to_owned).zip([false, true].into_iter().cycle()).collect()
+    }
+
+    fn as_html(&self) -> String {
+        let (inert, mut html) = (inert_markdown(self), String::new());
+        let is_markup = |event: &Event| {
+            matches!(event, Event::Html(_) | Event::InlineHtml(_) | Event::Start(Tag::Link { .. } | Tag::Image { .. }))
+        };
+        // None of these should be left, and a page does not rest on that.
+        push_html(&mut html, Parser::new(&inert).filter(|event| !is_markup(event)));
+        html
     }
 
     fn short_repo(&self) -> &str {
@@ -107,8 +122,9 @@ impl Amount for f64 {
             0..10 => format!("{self:.1} s"),
             seconds @ ..60 => format!("{seconds} s"),
             seconds @ ..3_600 => format!("{} min", seconds / 60),
-            seconds @ ..172_800 => format!("{} h", seconds / 3_600),
-            seconds => format!("{} days", seconds / 86_400),
+            seconds @ ..172_800 if seconds % 3_600 < 60 => format!("{} h", seconds / 3_600),
+            seconds @ ..172_800 => format!("{} h {} min", seconds / 3_600, seconds % 3_600 / 60),
+            seconds => format!("{} days", (seconds + 43_200) / 86_400),
         }
     }
 }
@@ -153,6 +169,7 @@ mod tests {
             ["1 job", "999 jobs", "1,000 jobs", "1,234,567 jobs"]
         );
         assert_eq!([0.0017, 999.999, -1234.5].map(|usd| usd.dollars()), ["$0.0017", "$1,000.00", "−$1,234.50"]);
+        assert_eq!([7_080.0, 7_200.0, 250_000.0].map(|seconds| seconds.as_span()), ["1 h 58 min", "2 h", "3 days"]);
         for url in ["https://github.com/acme/app", "git@github.com:acme/app.git", "file:///srv/acme/app.git/"] {
             assert_eq!(url.short_repo(), "acme/app");
         }

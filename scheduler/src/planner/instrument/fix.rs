@@ -63,6 +63,10 @@ impl Fix {
         Ok(Some(Self(fix)))
     }
 
+    pub fn patches(&self) -> impl Iterator<Item = (&ChangedFile, &Patch)> {
+        self.0.iter().map(|Edited { file, patch }| (file, patch))
+    }
+
     /// The lines at the head that the author has written, and those that follow a deletion.
     pub fn lines(&self) -> Vec<Lines> {
         let mut all = Vec::<Lines>::new();

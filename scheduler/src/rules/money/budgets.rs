@@ -21,6 +21,7 @@ pub struct Balance {
     pub repo: Option<String>,
     /// What jobs of unknown usage hold counts as spent.
     pub spent: Money,
+    pub held: Money,
     pub reserved: Money,
     /// A review waits for this balance's reservations to end, and newcomers must not slip past it.
     is_contested: bool,
@@ -148,8 +149,8 @@ impl Budgets {
     fn open_balance(&mut self, budget: &Arc<Budget>, repo: Option<String>) -> usize {
         let known = self.balances.iter().position(|own| Arc::ptr_eq(&own.budget, budget) && own.repo == repo);
         known.unwrap_or_else(|| {
-            let (budget, (spent, reserved, is_contested, is_told)) = (budget.clone(), Default::default());
-            self.balances.push(Balance { budget, repo, spent, reserved, is_contested, is_told });
+            let (budget, (spent, held, reserved, is_contested, is_told)) = (budget.clone(), Default::default());
+            self.balances.push(Balance { budget, repo, spent, held, reserved, is_contested, is_told });
             self.balances.len() - 1
         })
     }
@@ -194,11 +195,13 @@ impl Budgets {
     fn recount(&mut self) {
         let mut accounts = std::mem::take(&mut self.accounts);
         accounts.retain(|key, _| open_days(self.today).contains(&key.day) || self.changed.contains(key));
-        self.balances.iter_mut().for_each(|balance| (balance.spent, balance.is_told) = (Money(0), false));
+        self.balances
+            .iter_mut()
+            .for_each(|balance| (balance.spent, balance.held, balance.is_told) = (Money(0), Money(0), false));
         for (key, account) in &accounts {
             self.enrol(&key.repo);
             self.edit_for(key, |balance| {
-                balance.spent = balance.spent + account.used();
+                (balance.spent, balance.held) = (balance.spent + account.used(), balance.held + account.held);
                 balance.is_told |= account.told.contains(&balance.name());
             });
         }
@@ -215,10 +218,12 @@ impl Budgets {
 
     pub fn book(&mut self, charge: &Charge) {
         let account = self.change_account(&charge.account);
-        let before = account.used();
+        let (used_before, held_before) = (account.used(), account.held);
         account.book(charge);
-        let used = account.used();
-        self.edit_for(&charge.account, |balance| balance.spent = balance.spent + used - before);
+        let (used, held) = (account.used(), account.held);
+        self.edit_for(&charge.account, |balance| {
+            (balance.spent, balance.held) = (balance.spent + used - used_before, balance.held + held - held_before);
+        });
     }
 
     pub(super) fn reserve(&mut self, repo: &str, before: Money, now: Money) {

@@ -39,11 +39,15 @@ struct Size {
     stable_bytes: usize,
 }
 
-/// The first job on each pool leads.
+/// The first job on each pool leads. No job may spend more than its pool allows.
 fn of_panel(size: Size, pools: &[&PoolName], is_first_round: bool, settings: &Settings) -> Vec<Money> {
     let of_job = |(index, name): (usize, &&PoolName)| {
         let leads = !pools[..index].contains(name);
-        settings.pools.get(*name).map(|pool| estimate(size, leads, pool, is_first_round)).unwrap_or_default()
+        settings
+            .pools
+            .get(*name)
+            .map(|pool| estimate(size, leads, pool, is_first_round).min(pool.max_job))
+            .unwrap_or_default()
     };
     pools.iter().enumerate().map(of_job).collect()
 }

@@ -18,7 +18,13 @@ use brake1_common::{
 };
 use jiff::Timestamp;
 
-pub use self::{admission::*, bench::*, head_start::*, outage::Outage, workers::*};
+pub use self::{
+    admission::*,
+    bench::*,
+    head_start::*,
+    outage::{Outage, PauseId},
+    workers::*,
+};
 use super::retiming::Retiming;
 use crate::config::Settings;
 

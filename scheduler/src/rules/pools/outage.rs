@@ -40,7 +40,15 @@ pub(super) fn growing_wait(first: Duration, earlier_failures: u32) -> Duration {
     first.max(Duration::from_millis(50)).saturating_mul(1 << earlier_failures.min(16)).min(LONGEST_OWN_WAIT)
 }
 
+/// Tells one of the operator's pauses from any other.
+pub type PauseId = i64;
+
 impl Outage {
+    /// None unless the operator has paused the pool, and has not resumed it.
+    pub fn pause_id(&self) -> Option<PauseId> {
+        self.resume_at().is_none().then(|| self.until.as_millisecond())
+    }
+
     /// The outage after the pool said no to a job that started at `started`. None if that changes nothing.
     pub(super) fn after(
         last: Option<&Self>,

@@ -41,6 +41,8 @@ pub struct Pull {
     /// The name of that branch, unless it is in a fork.
     pub own_branch: Option<String>,
     pub author: String,
+    /// A login can be changed, and this cannot.
+    pub author_id: Option<u64>,
     pub may_write: bool,
     pub draft: bool,
     pub labels: Vec<String>,

@@ -72,6 +72,11 @@ impl Jobs {
         self.iter().map(Job::cost).sum()
     }
 
+    /// What jobs that have ended may have spent besides their known cost.
+    pub fn held(&self) -> Money {
+        self.iter().filter(|job| !job.is_live()).map(|job| job.most_it_costs() - job.cost()).sum()
+    }
+
     /// What the jobs have cost or may yet cost.
     pub fn committed(&self) -> Money {
         self.iter().map(Job::most_it_costs).sum()

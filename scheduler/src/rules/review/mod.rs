@@ -54,6 +54,7 @@ pub use self::{
     reading::*,
     resuming::TranscriptUse,
     round::*,
+    rulings::Shown,
     saved::*,
     shared::*,
     state::*,

@@ -22,7 +22,39 @@ fn refuse_if(is_refused: bool, refusal: Refusal) -> Result<(), Refusal> {
     if is_refused { Err(refusal) } else { Ok(()) }
 }
 
+/// How much of a review a page showed to whoever makes a move on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Shown {
+    pub moves: usize,
+    pub findings: usize,
+}
+
 impl Review {
+    /// The move is refused if something has happened since that bears on it. If it was made already, nothing happens.
+    pub(in crate::rules) fn make_as_shown(
+        &mut self,
+        made: Move,
+        actor: &Actor,
+        shown: Shown,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let since = self.history.moves.get(shown.moves..).unwrap_or_default();
+        if since.iter().any(|later| later.made == made && later.by == actor.name) {
+            return Ok(());
+        }
+        let is_on_other_findings = |later: &Move| {
+            made.kind().is_on_findings()
+                && later.kind().is_on_findings()
+                && !later.findings().iter().any(|id| made.findings().contains(id))
+        };
+        if let Some(later) = since.iter().rfind(|later| !is_on_other_findings(&later.made)) {
+            return Err(Refusal::Overtaken { by: later.by.clone(), kind: later.made.kind() });
+        }
+        let has_new_findings = self.history.findings.ids(|own| own.is_shown).len() > shown.findings;
+        refuse_if(made.kind() == MoveKind::Override && has_new_findings, Refusal::NewFindings)?;
+        self.make(made, actor, now)
+    }
+
     /// Either the whole move is made and recorded, or nothing changes.
     pub(in crate::rules) fn make(&mut self, made: Move, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
         let made = self.permit(made, actor.role)?;

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::prose;
 use crate::evaluator::answer;
 
+/// The word must start a sentence, which it does not in "NOT WITHDRAWN".
 static WITHDRAWAL: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"WITHDRAWN\W{0,3}(\d+)").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r"(?m)(?:^|[^\w\s])\s*WITHDRAWN\W{0,3}(\d+)").expect("the pattern is valid"));
 
 struct Draft {
     axis: Option<String>,
@@ -23,11 +24,15 @@ struct Draft {
 }
 
 impl Draft {
-    /// A model may word a finding anew, or weigh it otherwise, as it reads on.
+    /// A model may word a finding anew as it reads on. One that it makes lighter may be another finding.
     fn is_kept_as(&self, other: &Raised) -> bool {
         let own = &self.raised;
+        if self.is_garbled {
+            let opening = other.reason.split(['"', '\\', '\n']).next().unwrap_or_default();
+            return !opening.is_empty() && own.reason.contains(&other.path) && own.reason.contains(opening);
+        }
         let is_same_place = own.line == other.line || (!own.quote.is_empty() && own.quote == other.quote);
-        if self.is_garbled { own.reason.contains(&other.path) } else { own.path == other.path && is_same_place }
+        own.path == other.path && is_same_place && other.severity <= own.severity
     }
 
     fn is_in(&self, axes: &[AxisAnswer]) -> bool {
@@ -53,13 +58,11 @@ impl Drafts {
         }
         // The change's own JSON may have a `reason` too, and a model may quote that.
         let is_finding = |object: &Value| ["path", "quote", "severity"].iter().any(|key| object.get(key).is_some());
-        let earlier = self.drafts.len();
+
         for (axis, object) in written.into_iter().filter(|(_, object)| is_finding(object)) {
             let Some(raised) = answer::read_finding(&object) else { continue };
-            let draft = Draft { axis, raised, is_garbled: false };
-            match self.drafts[..earlier].iter_mut().find(|own| !own.is_garbled && own.is_kept_as(&draft.raised)) {
-                Some(same) => *same = draft,
-                None => self.drafts.push(draft),
+            if !self.drafts.iter().any(|own| own.raised.reason == raised.reason && own.is_kept_as(&raised)) {
+                self.drafts.push(Draft { axis, raised, is_garbled: false });
             }
         }
     }
@@ -75,8 +78,8 @@ impl Drafts {
         let line = |(number, draft): (usize, &Draft)| format!("{number}. {}", shorten(&draft.raised.reason, 300));
         Some(format!(
             "Earlier you wrote these findings, which your answer lacks:\n\n{}\n\nGive the whole answer again, with \
-             each of them that still holds. For each that you have ruled out since, write WITHDRAWN, its number and \
-             your reason in the basis of its axis.",
+             each of them that still holds. For each that you have ruled out since, add a sentence to the basis \
+             of its axis that starts with WITHDRAWN and its number, and gives your reason.",
             join(lacking.into_iter().map(line), "\n")
         ))
     }
@@ -87,11 +90,10 @@ impl Drafts {
         let withdrawals = axes.iter().flat_map(|axis| WITHDRAWAL.captures_iter(&axis.basis));
         let was_asked = |number: &usize| self.asked.iter().flatten().any(|asked| asked == number);
         let withdrawn = Vec::from_iter(withdrawals.filter_map(|found| found[1].parse().ok()).filter(was_asked));
-        for (_, draft) in (1..).zip(&self.drafts).filter(|(number, _)| !withdrawn.contains(number)) {
+        let is_lacking = |(number, draft): &(usize, &Draft)| !withdrawn.contains(number) && !draft.is_in(&axes);
+        for (_, draft) in Vec::from_iter((1..).zip(&self.drafts).filter(is_lacking)) {
             let own_axis = axes.iter().position(|axis| Some(&axis.id) == draft.axis.as_ref());
-            if !draft.is_in(&axes)
-                && let Some(axis) = axes.get_mut(own_axis.unwrap_or(0))
-            {
+            if let Some(axis) = axes.get_mut(own_axis.unwrap_or(0)) {
                 axis.findings.push(draft.raised.clone());
             }
         }

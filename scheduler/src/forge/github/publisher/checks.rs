@@ -28,6 +28,8 @@ struct Posted {
     lets_merge: bool,
     #[serde(default)]
     is_on_course: bool,
+    #[serde(default)]
+    tells_long_wait: bool,
     /// A run that has completed cannot be opened again.
     open_run: Option<u64>,
     at: Timestamp,
@@ -74,7 +76,10 @@ impl Publisher {
         // One write says that the review is under way. Only a long wait for CI is worth telling in more detail.
         let is_told = check.is_on_course
             && noted.as_ref().is_some_and(|noted| noted.is_on_course && noted.lets_merge == lets_merge);
-        if is_told && !(writes == Writes::Spare && postings[0].has_long_awaited_ci) {
+        let tells_long_wait = postings[0].has_long_awaited_ci;
+        let has_news =
+            tells_long_wait && (writes == Writes::Spare || noted.as_ref().is_some_and(|noted| !noted.tells_long_wait));
+        if is_told && !has_news {
             return Ok(());
         }
         if noted.is_some() && postings.iter().all(|posting| posting.is_briefly_unreadable) {
@@ -90,7 +95,7 @@ impl Publisher {
             posted.open_run =
                 self.write_check(api, repo, commit, &check.masked(&postings[0].status), posted.open_run).await?;
         }
-        let posted = Posted { digest, lets_merge, is_on_course, at: Timestamp::now(), ..posted };
+        let posted = Posted { digest, lets_merge, is_on_course, tells_long_wait, at: Timestamp::now(), ..posted };
         self.handle.store.commit(&[Write::put(Table::Notes, &key, &posted)]).await
     }
 

@@ -133,8 +133,7 @@ fn headline(Posting { status, stack_wait, clearance, is_on_course, awaited_check
 }
 
 fn pass_summary(status: &Status) -> Vec<String> {
-    let mut lines =
-        vec![format!("{}, for {}.", count(status.rounds.len(), "round"), span(&status.usage.cost().to_string()))];
+    let mut lines = vec![format!("{}. Cost: {}.", count(status.rounds.len(), "round"), span(&status.cost()))];
     let listed = |label: &str, finding: &Finding| {
         let title = finding.title.as_ref().map(|title| format!(" {}", prose(title))).unwrap_or_default();
         let ruling = ruling(finding).map(|ruling| format!(", {ruling}")).unwrap_or_default();

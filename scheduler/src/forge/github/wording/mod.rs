@@ -1,4 +1,5 @@
-//! Every word that brake1 posts on GitHub. Text that brake1 did not write goes through `inert`.
+//! The checks and comments that brake1 posts on GitHub, around the reasons that `view` words.
+//! Text that brake1 did not write goes through `inert`.
 
 mod check;
 mod comments;

@@ -1,4 +1,8 @@
-//! The pages in headless Chromium, worked by keyboard alone.
+//! The pages in headless Chromium. The tests in this file work them by keyboard alone.
+
+mod deciding;
+mod operating;
+mod signing_in;
 
 use brake1_testing::{Browser, Key, Mode, World, wait_until};
 use serde_json::json;
@@ -7,16 +11,33 @@ use crate::pages::{HOSTILE, escalate};
 
 /// Follows a link from another site, as from a chat or a comment.
 fn follow_link(browser: &Browser, url: &str) {
-    browser.go(&format!("data:text/html,<a href='{url}'>link</a>"));
+    browser.go(&format!("data:text/html,<a href='{}'>link</a>", url.replace('#', "%23")));
     browser.press(&[Key::TAB, Key::ENTER]);
+}
+
+/// A human has signed in, and is on this page.
+fn lead_on(world: &World, path: &str) -> Browser {
+    let browser = Browser::start();
+    browser.go(&format!("{}{path}", world.url));
+    sign_in(&browser);
+    browser
+}
+
+fn sign_in(browser: &Browser) {
+    wait_until("the form asks for a token", || browser.has_focus("#token"));
+    browser.press(&["human-secret", Key::ENTER]);
+    browser.wait_for(".top", "Sign out");
+}
+
+fn page_of(status: &serde_json::Value) -> String {
+    format!("/reviews/{}", status["id"].as_str().unwrap())
 }
 
 /// A human who was called to an escalation has signed in, and is on its page. Returns the address of that.
 fn called_in(world: &World) -> (Browser, String) {
     let (browser, url) = (Browser::start(), format!("{}/reviews/{}", world.url, escalate(world)));
     follow_link(&browser, &url);
-    wait_until("the form asks for a token", || browser.has_focus("#token"));
-    browser.press(&["human-secret", Key::ENTER]);
+    sign_in(&browser);
     browser.wait_for("#state", "F2 repeats F1");
     (browser, url)
 }
@@ -32,7 +53,7 @@ fn human_signs_in_settles_an_escalation_and_reads_the_spend() {
     for place in ["#F2 .quote", "#F2 .reasons", "#F2 .ruling", "#round-1", "#moves"] {
         assert!(browser.text(place).contains(HOSTILE), "{place}: {}", browser.text(place));
     }
-    assert!(browser.text("#F2 .reasons").ends_with("\\u{202e}"));
+    assert!(browser.text("#F2 .reasons").trim().ends_with("\\u{202e}"));
     assert_eq!(browser.eval("document.querySelectorAll('main img, main script').length"), 0);
 
     browser.tab_to("#F2 textarea");
