@@ -139,7 +139,7 @@ fn cost(status: &Status) -> String {
     let caveat = if unknown > 0 { format!(", not counting {unknown} whose usage is unknown") } else { String::new() };
     let (usage, jobs) = (&status.usage, count(started().count(), "job"));
     let held = Some(status.held()).filter(|held| held.0 > 0);
-    let held = held.map(|held| format!("; {held} is held for usage that is unknown")).unwrap_or_default();
+    let held = held.map(|held| format!("; {held} more is held")).unwrap_or_default();
     if unknown > 0 && usage.tokens() == 0 {
         return format!("unknown for {jobs}{held}");
     }

@@ -36,7 +36,7 @@ fn doctor_checks_only_what_is_configured_and_names_each_fix() {
     world.write_config();
     let checks = doctor(&world, &[], 2);
     assert_says(&checks, "failed pool default", "set the environment variable MODEL_KEY");
-    assert_says(&checks, "failed budget day:*", "lower `max_job_usd`");
+    assert_says(&checks, "warning budget day:*", "one round runs at a time");
     assert_says(&checks, "failed RabbitMQ", "check that it runs");
     assert!(!doctor(&world, &["--only", "scheduler"], 2).iter().any(|check| check.contains("pool default")));
 

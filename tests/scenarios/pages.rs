@@ -36,7 +36,7 @@ fn each_role_is_offered_the_moves_that_it_may_make_and_gets_no_other() {
         visit.submit(&review, &distinct).says(403, &["That was refused", "it is &#60;new&#62;"]);
     }
 
-    assert_eq!(lead.submit(&review, &distinct).header("location"), format!("{review}?made=F2"));
+    assert_eq!(lead.submit(&review, &distinct).header("location"), review);
     assert_eq!(moves_on(&author.get(&review)), ["accept", "reject", "defer"]);
     author.submit(&review, &[("move", "reject"), ("findings", "F2"), ("reason", " ")]).says(409, &["needs a reason"]);
     author.submit(&review, &[("move", "accept"), ("findings", "F2")]).says(303, &[]);

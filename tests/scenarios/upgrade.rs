@@ -19,8 +19,11 @@ const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format
 const NOW: Timestamp = Timestamp::constant(1_798_930_800, 0);
 
 /// Sentences that have been reworded since the samples were taken.
-const REWORDED: [(&str, &str); 2] =
-    [("the draft has not changed", "the branch has not changed"), ("so this draft was", "so this commit was")];
+const REWORDED: [(&str, &str); 3] = [
+    ("the draft has not changed", "the branch has not changed"),
+    ("so this draft was", "so this commit was"),
+    ("it has used $0.01, and more would pass its ceiling", "more would pass its ceiling ($0.01 spent)"),
+];
 
 fn lines_of(sample: &str) -> Vec<Value> {
     let text = fs::read_to_string(Path::new(SAMPLES).join(sample)).unwrap();

@@ -68,7 +68,9 @@ impl Visit {
         let csrf = self.csrf();
         let page = self.get(if path.starts_with("/pools") { "/" } else { path });
         let shown = page.between("name=\"shown\" value=\"", "\"").into_iter().next();
-        let shown = shown.unwrap_or_else(|| if path.starts_with("/pools") { "" } else { "999 999" }.into());
+        let shown = shown.unwrap_or_else(|| {
+            if path.starts_with("/pools") { String::new() } else { format!("{:040} 999 999 999", 0) }
+        });
         self.post(path, &[fields, &[("csrf", &csrf), ("shown", &shown)]].concat())
     }
 

@@ -24,6 +24,8 @@ const LINES_AROUND: usize = 10;
 const MOST_PLACES: usize = 60;
 const MOST_REPEATS: usize = 10;
 const MOST_EDITED_LINES: usize = 200;
+/// A quote from lines that are longer than this, as in a minified file, is shown by itself.
+const MOST_QUOTED_BYTES: usize = 10_000;
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub struct WantedCode {
@@ -31,7 +33,7 @@ pub struct WantedCode {
     position: Position,
     wants_messages: bool,
     places: Vec<((FindingId, usize), Baseline, Place)>,
-    lines_around: usize,
+    lines_around: Option<usize>,
     /// Each repeat, with the baselines of the settled finding and of itself, and the file that it is in.
     repeats: Vec<(FindingId, [Baseline; 2], String)>,
 }
@@ -43,7 +45,7 @@ fn baseline_of(seen: &LastSeen, finding: &Finding) -> Baseline {
 
 impl WantedCode {
     /// Only a quote that was found shows that its path is a file of the change.
-    fn of<'a>(seen: &LastSeen, findings: impl Iterator<Item = &'a Finding>, lines_around: usize) -> Self {
+    fn of<'a>(seen: &LastSeen, findings: impl Iterator<Item = &'a Finding>, lines_around: Option<usize>) -> Self {
         let places = findings.flat_map(|finding| {
             let found = finding.places().into_iter().enumerate().filter(|(_, place)| place.verified);
             found.map(|(index, place)| ((finding.id, index), baseline_of(seen, finding), place))
@@ -55,8 +57,11 @@ impl WantedCode {
     pub fn on_the_page(seen @ LastSeen { status, .. }: &LastSeen) -> Self {
         let pending = || status.pending_findings().filter(|_| status.state != Phase::Closed);
         let repeats = pending().filter_map(|own| Some((own, status.repeated_by(own)?)));
-        let mut wanted =
-            Self::of(seen, pending().flat_map(|own| [own].into_iter().chain(status.repeated_by(own))), LINES_AROUND);
+        let mut wanted = Self::of(
+            seen,
+            pending().flat_map(|own| [own].into_iter().chain(status.repeated_by(own))),
+            Some(LINES_AROUND),
+        );
         wanted.places.truncate(MOST_PLACES);
         wanted.wants_messages = seen.intent.is_none() && status.pull.is_none() && pending().next().is_some();
         let between = |(own, settled): (&Finding, _)| {
@@ -67,7 +72,7 @@ impl WantedCode {
     }
 
     pub fn whole_file(seen: &LastSeen, finding: FindingId, place: usize) -> Self {
-        let mut wanted = Self::of(seen, seen.status.findings.iter().filter(|own| own.id == finding), usize::MAX);
+        let mut wanted = Self::of(seen, seen.status.findings.iter().filter(|own| own.id == finding), None);
         wanted.places.retain(|(key, ..)| *key == (finding, place));
         wanted
     }
@@ -135,17 +140,22 @@ async fn lines_of(
     Ok((1..).zip(text::decode(&at_head).lines()).map(unchanged).collect())
 }
 
-fn excerpt(mut lines: Vec<(Option<u32>, CodeLine)>, place: &Place, around: usize) -> Option<Excerpt> {
-    let quoted = place.line..place.line.saturating_add(place.quote.trim().lines().count().max(1) as u32);
+/// Without `around`, the excerpt is the whole file.
+fn excerpt(mut lines: Vec<(Option<u32>, CodeLine)>, place: &Place, around: Option<usize>) -> Option<Excerpt> {
+    // A quote may leave out the file's blank lines.
+    let mut unmarked = place.quote.lines().filter(|line| !line.trim().is_empty()).count();
     for (old_number, line) in &mut lines {
         let number =
             if place.removed { *old_number } else { (line.change != LineChange::Removed).then_some(line.number) };
-        line.is_quoted = number.is_some_and(|number| quoted.contains(&number));
+        line.is_quoted = unmarked > 0 && number.is_some_and(|number| number >= place.line);
+        unmarked -= usize::from(line.is_quoted && !line.text.trim().is_empty());
     }
-    let is_quoted = |(_, line): &(_, CodeLine)| line.is_quoted;
-    let (first, last) = (lines.iter().position(is_quoted)?, lines.iter().rposition(is_quoted)?);
-    let shown = first.saturating_sub(around)..last.saturating_add(around).min(lines.len() - 1) + 1;
-    Some(Excerpt { is_partial: shown.len() < lines.len(), lines: lines.drain(shown).map(|(_, line)| line).collect() })
+    let lines = Vec::from_iter(lines.into_iter().map(|(_, line)| line));
+    let (first, last) = (lines.iter().position(|line| line.is_quoted)?, lines.iter().rposition(|line| line.is_quoted)?);
+    let Some(around) = around else { return Some(Excerpt { lines }) };
+    let is_short = lines[first..=last].iter().map(|line| line.text.len()).sum::<usize>() <= MOST_QUOTED_BYTES;
+    let shown = lines.into_iter().take(last + around + 1).skip(first.saturating_sub(around));
+    is_short.then(|| Excerpt { lines: shown.map(CodeLine::shortened).collect() })
 }
 
 /// The file of the finding comes first. A file that does not fit is only named.
@@ -159,7 +169,7 @@ async fn edits(
     let (mut patches, mut room) = (Vec::from_iter(fix.patches()), MOST_EDITED_LINES);
     patches.sort_by_key(|(file, _)| file.path() != path);
     let shown = |(_, patch): (_, &Patch)| {
-        let lines = Vec::from_iter(CodeLine::of_hunks(&patch.hunks).map(|(_, line)| line).take(room + 1));
+        let lines = Vec::from_iter(CodeLine::of_hunks(&patch.hunks).map(|(_, line)| line.shortened()).take(room + 1));
         let Some(left) = room.checked_sub(lines.len()) else {
             return EditedFile { title: format!("{}: too long to show here", patch.title), lines: Vec::new() };
         };

@@ -91,7 +91,7 @@ impl Archive {
         for Summary { id, repo, name, source, kept, .. } in &self.summaries {
             if let Kept::ClosedAt(at) = kept
                 && is_covered(repo)
-                && search.finds([repo, name, source.as_deref().unwrap_or_default(), id.as_str()])
+                && search.finds(id, [repo, name, source.as_deref().unwrap_or_default()])
             {
                 found.push((*at, id));
             }

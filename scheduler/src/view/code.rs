@@ -19,8 +19,6 @@ pub struct Code {
 
 pub struct Excerpt {
     pub lines: Vec<CodeLine>,
-    /// The file has more lines than these.
-    pub is_partial: bool,
 }
 
 pub struct EditedFile {
@@ -53,7 +51,12 @@ impl Excerpt {
 
 impl CodeLine {
     pub fn new(number: u32, change: LineChange, text: &str) -> Self {
-        Self { number, change, text: shorten(text.trim_end_matches(['\n', '\r']), LONGEST_LINE), is_quoted: false }
+        Self { number, change, text: text.trim_end_matches(['\n', '\r']).to_owned(), is_quoted: false }
+    }
+
+    /// A quoted line stays whole.
+    pub fn shortened(self) -> Self {
+        if self.is_quoted { self } else { Self { text: shorten(&self.text, LONGEST_LINE), ..self } }
     }
 
     /// The lines of a patch, each with its number in the old version if it was there.

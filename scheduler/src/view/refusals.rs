@@ -48,6 +48,9 @@ pub fn refusal(refusal: &Refusal) -> String {
             format!("{by} has said `{}` since your page was read; look at that first", kind.name())
         }
         NewFindings => "new findings have come since your page was read; look at those first".into(),
+        NewEscalation => {
+            "the review has stopped for another reason since your page was read; look at that first".into()
+        }
         PauseHasChanged => {
             "someone has paused or resumed that pool since your page was read; look at that first".into()
         }

@@ -61,6 +61,7 @@ pub struct Row {
 /// A review as its page shows it, without reading the forge.
 pub struct LastSeen {
     pub status: Status,
+    pub escalations: usize,
     pub subject: Subject,
     pub position: Position,
     /// A pull request's title, description and linked issues, as its evaluators got them.
@@ -78,6 +79,7 @@ impl LastSeen {
         let intent = review.history().intent.as_ref().map(|intent| intent.text.clone());
         Self {
             status,
+            escalations: review.escalations().log.len(),
             subject: review.subject().clone(),
             position: review.position().clone(),
             intent,
@@ -94,12 +96,8 @@ fn since(review: &Review) -> Timestamp {
 
 fn is_found(review: &Review, search: &Search) -> bool {
     search.is_empty()
-        || search.finds([
-            &review.subject().repo,
-            &pull_name(review).unwrap_or_default(),
-            source_branch(review),
-            review.id().as_str(),
-        ])
+        || search
+            .finds(review.id(), [&review.subject().repo, &pull_name(review).unwrap_or_default(), source_branch(review)])
 }
 
 impl Row {

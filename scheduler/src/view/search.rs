@@ -1,6 +1,9 @@
 //! The words that someone has typed to find reviews.
 
-use brake1_common::text::{join, shorten};
+use brake1_common::{
+    ids::ReviewId,
+    text::{join, shorten},
+};
 use regex::{Regex, RegexBuilder};
 
 /// Each word is looked for in every review.
@@ -22,8 +25,11 @@ impl Search {
         self.0.is_empty()
     }
 
-    /// Every word is in one of a review's names.
-    pub fn finds(&self, names: [&str; 4]) -> bool {
-        self.0.iter().all(|word| names.iter().any(|name| word.is_match(name)))
+    /// Every word is in one of a review's names, or starts its id. The end of an id is a digest, which says nothing.
+    pub fn finds(&self, id: &ReviewId, names: [&str; 3]) -> bool {
+        self.0.iter().all(|word| {
+            names.iter().any(|name| word.is_match(name))
+                || word.find(id.as_str()).is_some_and(|found| found.start() == 0)
+        })
     }
 }

@@ -146,8 +146,55 @@ fn override_does_not_pass_findings_that_came_after_its_page() {
     world.model.script(|job| job.finds("a.txt", 3, "three", "a crowd"));
     world.review(1);
     let (csrf, head) = (lead.csrf(), world.repo.head());
-    let fields = [("csrf", &*csrf), ("shown", "0 0"), ("move", "override"), ("reason", "urgent"), ("at", &head)];
+    let fields = [
+        ("csrf", &*csrf),
+        ("shown", &format!("{head} 0 0 0")),
+        ("move", "override"),
+        ("reason", "urgent"),
+        ("at", &head),
+    ];
     lead.post(&page, &fields).says(409, &["New findings have come"]);
+}
+
+#[test]
+fn retry_holds_only_for_the_head_that_was_shown() {
+    let world = World::new(Mode::Serve);
+    world.model.script(|_| Reply::stop("crash"));
+    let browser = lead_on(&world, &page_of(&world.review(4)));
+    stop_refreshing(&browser);
+    world.repo.push("a.txt", "slipped in\n");
+    browser.click("#retry button");
+    browser.wait_for("[role=alert]", "The head is now");
+    assert_eq!(moves(&world), 0);
+}
+
+#[test]
+fn reason_whose_move_a_colleague_has_made_is_still_shown_and_to_nobody_else() {
+    let (world, browser) = with_three_findings();
+    let page = browser.eval("location.href").as_str().unwrap().to_owned();
+    browser.type_into("#F1 textarea", "overtaken");
+    browser.type_into("#F2 textarea", "private");
+    world.run(&["reject", "F1", "--reason", "by design"]).exits(0);
+    browser.go(&page);
+    browser.wait_for(".orphan", "for F1: overtaken");
+    browser.in_another_tab(|| {
+        browser.go(&page);
+        browser.click("[action='/sign-out'] button");
+    });
+    browser.wait_for("h1", "Sign in");
+    browser.type_into("#token", &format!("author-secret{}", brake1_testing::Key::ENTER));
+    browser.wait_for(".who", "author");
+    assert_eq!(browser.value("#F2 textarea"), "");
+}
+
+#[test]
+fn quote_is_marked_whole_far_into_a_line_and_across_blank_ones() {
+    let world = World::new(Mode::Serve);
+    world.repo.push("a.txt", &format!("before\n{}the fee\n\n\nis high\nafter\n", "word ".repeat(200)));
+    world.model.script(|job| job.finds("a.txt", 2, "the fee\nis high", "odd"));
+    let browser = lead_on(&world, &page_of(&world.review(1)));
+    browser.wait_for("#F1 .is-quoted", "word the fee");
+    assert_eq!(browser.count("#F1 .is-quoted"), 4);
 }
 
 #[test]
@@ -186,5 +233,7 @@ fn money_that_is_held_is_not_called_spent() {
     browser.wait_for(".rows .facts", "cost unknown");
     browser.go(&format!("{}/spend", world.url));
     browser.wait_for("#budgets", "$15.00 held");
-    assert_eq!(browser.text("#total"), "Unknown");
+    assert!(
+        browser.text("#total") == "Unknown" && !(browser.text("#figures") + &browser.text("#repos")).contains("$0.00")
+    );
 }

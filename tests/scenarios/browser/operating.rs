@@ -20,7 +20,8 @@ fn with_many_repositories(config: &str) -> World {
 #[test]
 fn closed_review_is_found_by_its_state_and_by_a_search() {
     let world = World::new(Mode::Serve);
-    let browser = lead_on(&world, &page_of(&world.review(0)));
+    let status = world.review(0);
+    let (browser, id) = (lead_on(&world, &page_of(&status)), status["id"].as_str().unwrap());
     world.repo.git(&["switch", "--quiet", "main"]);
     world.repo.git(&["branch", "--quiet", "-D", "feature"]);
     browser.click("#look button");
@@ -28,7 +29,9 @@ fn closed_review_is_found_by_its_state_and_by_a_search() {
     browser.go(&world.url);
     browser.click("#states [href='/?state=closed']");
     browser.wait_for("#Closed", "feature");
-    for (search, found) in [("FEAT", 1), ("brake1-test-*/repo", 1), ("other", 0)] {
+    for (search, found) in
+        [("FEAT", 1), ("brake1-test-*/repo", 1), ("other", 0), (&id[..12], 1), (&id[id.len() - 8..], 0)]
+    {
         browser.go(&format!("{}/?q={search}", world.url));
         assert_eq!(browser.count("#Closed li"), found, "{search}");
     }

@@ -29,10 +29,6 @@ pub(super) struct Button {
     pub effect: &'static str,
 }
 
-pub(super) fn draft_name(kind: MoveKind, findings: &[FindingId]) -> String {
-    if findings.is_empty() { kind.name().to_owned() } else { join(findings, "-") }
-}
-
 impl Form {
     /// `is_rejected` says that the moves are on a finding whose rejection keeps a pass back.
     pub fn of(kinds: &[MoveKind], findings: &[FindingId], head: &Sha, is_rejected: bool) -> Option<Self> {
@@ -53,14 +49,13 @@ impl Form {
             };
             Button { kind, label: format!("{} {object}", capitalised(kind.name())).trim_end().to_owned(), effect }
         };
+        let draft = match findings {
+            [] => kinds[0].name().to_owned(),
+            [one] => one.to_string(),
+            _ => "all".to_owned(),
+        };
         let id = [join(kinds.iter().map(|kind| kind.name()), "-"), join(findings, "")].concat();
-        Some(Self {
-            id,
-            draft: draft_name(kinds[0], findings),
-            buttons: kinds.iter().map(button).collect(),
-            findings: named,
-            at,
-        })
+        Some(Self { id, draft, buttons: kinds.iter().map(button).collect(), findings: named, at })
     }
 
     /// The names of the moves that cannot do without a reason.
@@ -78,7 +73,8 @@ pub(super) struct Filled {
     findings: String,
     at: String,
     pub reason: String,
-    /// How many moves and findings the page showed, such as `3 2`.
+    pub draft: String,
+    /// The head that the page showed, and how many moves, findings and escalations.
     shown: String,
 }
 
@@ -88,9 +84,16 @@ fn malformed() -> Failure {
 
 impl Filled {
     pub fn shown(&self) -> Result<Shown, Failure> {
-        let counts =
-            self.shown.split_once(' ').and_then(|(moves, findings)| moves.parse().ok().zip(findings.parse().ok()));
-        counts.map(|(moves, findings)| Shown { moves, findings }).ok_or_else(malformed)
+        let [head, moves, findings, escalations] = self.shown.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(malformed());
+        };
+        let count = |text: &str| text.parse().map_err(|_| malformed());
+        Ok(Shown {
+            head: head.parse().map_err(|_| malformed())?,
+            moves: count(moves)?,
+            findings: count(findings)?,
+            escalations: count(escalations)?,
+        })
     }
 
     pub fn to_move(&self) -> Result<Move, Failure> {

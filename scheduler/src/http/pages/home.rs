@@ -191,8 +191,17 @@ pub(super) async fn give_order(
         reason.take_if(|reason| reason.trim().is_empty());
     }
     let (filter, _) = query?.0.read();
+    let written = if let PoolOrder::Pause { reason: Some(reason) } = &order {
+        format!(". You had written: {reason}")
+    } else {
+        String::new()
+    };
     match visitor.handle.order_as_shown(pool?.0, order, visitor.actor.clone(), shown.parse().ok()).await {
         Ok(()) => Ok(Redirect::to(&filter.on("/", filter.state, filter.page)).into_response()),
-        Err(error) => render(visitor, filter, Some(error.into())).await,
+        Err(error) => {
+            let mut failure = Failure::from(error);
+            failure.message += &written;
+            render(visitor, filter, Some(failure)).await
+        }
     }
 }

@@ -13,7 +13,7 @@ use brake1_common::{
 
 use super::{
     Page, address,
-    forms::{Filled, Form, draft_name},
+    forms::{Filled, Form},
     html,
     timeline::{RoundLine, timeline},
     visitor::{NoFields, Posted, Visitor},
@@ -167,14 +167,13 @@ pub(super) async fn show(visitor: Visitor, id: Id) -> Page {
 
 pub(super) async fn make_move(id: Id, Posted(mut visitor, filled): Posted<Filled>) -> Page {
     let (Named(id), made) = (id?, filled.to_move()?);
-    let draft = draft_name(made.kind(), made.findings());
     let shown = filled.shown()?;
     let make = async {
         check_has_a_say(&id, &mut visitor).await?;
         visitor.handle.make_as_shown(&id, made, visitor.actor.clone(), shown).await
     };
     let result = make.await;
-    after(id, visitor, result, &draft, filled.reason.trim()).await
+    after(id, visitor, result, &filled.draft, filled.reason.trim()).await
 }
 
 pub(super) async fn read_now(id: Id, Posted(mut visitor, NoFields {}): Posted<NoFields>) -> Page {

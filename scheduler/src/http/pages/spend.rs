@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::Window,
     http::{extract::Params, failure::Failure},
-    report::{Query, Report, ReviewRow, RoundRow, Slice, Spending},
+    report::{Query, Report, ReviewRow, RoundRow, Slice},
     rules::money::day_of,
     view::BudgetStatus,
 };
@@ -77,9 +77,9 @@ impl Spend {
         )
     }
 
-    fn total(&self) -> String {
-        let Spending { total, unknown_jobs, .. } = &self.report.spending;
-        if total.usd == 0.0 && *unknown_jobs > 0 { "Unknown".into() } else { total.usd.dollars() }
+    /// Beside jobs of unknown usage, nothing can be said to have cost nothing.
+    fn cost(&self, usd: &f64) -> String {
+        if *usd == 0.0 && self.report.spending.unknown_jobs > 0 { "unknown".into() } else { usd.dollars() }
     }
 
     /// The slices come dearest first, and those past the first few become one.

@@ -134,6 +134,7 @@ pub enum Refusal {
     NothingToStop,
     Overtaken { by: String, kind: MoveKind },
     NewFindings,
+    NewEscalation,
     PauseHasChanged,
     NothingToApprove,
     ApplyForbidden,

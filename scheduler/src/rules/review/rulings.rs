@@ -1,7 +1,7 @@
 //! Rulings and a human's moves: who may make them, when, and what they do.
 
 use brake1_common::{
-    ids::FindingId,
+    ids::{FindingId, Sha},
     instrument::{Decision, Ruling},
 };
 use jiff::Timestamp;
@@ -23,8 +23,10 @@ fn refuse_if(is_refused: bool, refusal: Refusal) -> Result<(), Refusal> {
 }
 
 /// How much of a review a page showed to whoever makes a move on it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Shown {
+    pub head: Sha,
+    pub escalations: usize,
     pub moves: usize,
     pub findings: usize,
 }
@@ -52,6 +54,11 @@ impl Review {
         }
         let has_new_findings = self.history.findings.ids(|own| own.is_shown).len() > shown.findings;
         refuse_if(made.kind() == MoveKind::Override && has_new_findings, Refusal::NewFindings)?;
+        if made.kind() == MoveKind::Retry {
+            let head = &self.position.baseline.head;
+            refuse_if(*head != shown.head, Refusal::HeadHasMoved(head.clone()))?;
+            refuse_if(self.escalations.log.len() > shown.escalations, Refusal::NewEscalation)?;
+        }
         self.make(made, actor, now)
     }
 

@@ -53,7 +53,7 @@ fn ruling(finding: &Finding) -> Option<String> {
     let said = |reason: &str| {
         let reason = shorten(reason, 1_500);
         Some(markdown(&reason))
-            .filter(|blocks| blocks.contains('\n'))
+            .filter(|blocks| blocks.contains("\n\n") || blocks.contains("\n- ") || blocks.starts_with("```"))
             .map_or_else(|| prose(&reason), |blocks| format!("\n\n{blocks}"))
     };
     words::ruling(finding, span, said)
