@@ -69,11 +69,16 @@ function obstacle(main, fresh) {
   const isInUse = (/** @type {HTMLFormElement} */ form) =>
     form.contains(document.activeElement) || form.querySelector("textarea")?.value;
   const inUse = [...main.querySelectorAll("form")].filter((form) => form.id && isInUse(form));
-  if (inUse.some((form) => form.querySelector("[name=at]")) && head(main) !== head(fresh)) {
+  const onBaseline = inUse.filter((form) => form.querySelector("[name=at]"));
+  if (onBaseline.length && head(main) !== head(fresh)) {
     return `The head has moved to ${head(fresh)?.slice(0, 8)}, and this page still shows the old one.`;
   }
-  const isLost = inUse.some((form) => place(form) !== place(fresh.getElementById(form.id)));
-  return isLost ? "Things have changed, and the move that you began is no longer open." : undefined;
+  if (inUse.some((form) => place(form) !== place(fresh.getElementById(form.id)))) {
+    return "Things have changed, and the move that you began is no longer open.";
+  }
+  const shown = (/** @type {Element | null} */ form) => form?.querySelector("[name=shown]")?.getAttribute("value");
+  const isBehind = onBaseline.some((form) => shown(form) !== shown(fresh.getElementById(form.id)));
+  return isBehind ? "Things have changed since you began this move, and this page does not show it yet." : undefined;
 }
 
 /**

@@ -69,7 +69,7 @@ impl Visit {
         let page = self.get(if path.starts_with("/pools") { "/" } else { path });
         let shown = page.between("name=\"shown\" value=\"", "\"").into_iter().next();
         let shown = shown.unwrap_or_else(|| {
-            if path.starts_with("/pools") { String::new() } else { format!("{:040} 999 999 999", 0) }
+            if path.starts_with("/pools") { String::new() } else { format!("{0:040} {0:040} 999 999 999", 0) }
         });
         self.post(path, &[fields, &[("csrf", &csrf), ("shown", &shown)]].concat())
     }

@@ -6,6 +6,7 @@ use brake1_common::{
     git::{Blob, ChangedFile, Git, Objects, Patch},
     ids::{Digest, FindingId},
     instrument::{Baseline, Finding, Place},
+    quote::Searchable,
     text,
 };
 
@@ -26,6 +27,8 @@ const MOST_REPEATS: usize = 10;
 const MOST_EDITED_LINES: usize = 200;
 /// A quote from lines that are longer than this, as in a minified file, is shown by itself.
 const MOST_QUOTED_BYTES: usize = 10_000;
+/// A quote that spans more, as across a rewritten function, is shown without the lines in between.
+const MOST_LINES_IN_A_ROW: usize = 200;
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub struct WantedCode {
@@ -141,21 +144,26 @@ async fn lines_of(
 }
 
 /// Without `around`, the excerpt is the whole file.
-fn excerpt(mut lines: Vec<(Option<u32>, CodeLine)>, place: &Place, around: Option<usize>) -> Option<Excerpt> {
-    // A quote may leave out the file's blank lines.
-    let mut unmarked = place.quote.lines().filter(|line| !line.trim().is_empty()).count();
-    for (old_number, line) in &mut lines {
-        let number =
-            if place.removed { *old_number } else { (line.change != LineChange::Removed).then_some(line.number) };
-        line.is_quoted = unmarked > 0 && number.is_some_and(|number| number >= place.line);
-        unmarked -= usize::from(line.is_quoted && !line.text.trim().is_empty());
-    }
-    let lines = Vec::from_iter(lines.into_iter().map(|(_, line)| line));
+fn excerpt(lines: Vec<(Option<u32>, CodeLine)>, place: &Place, around: Option<usize>) -> Option<Excerpt> {
+    let number_of = |(old_number, line): &(Option<u32>, CodeLine)| {
+        if place.removed { *old_number } else { (line.change != LineChange::Removed).then_some(line.number) }
+    };
+    // A quote may be fenced or reflowed, so only the file tells how many lines it covers.
+    let from_place = lines.iter().filter(|line| number_of(line) >= Some(place.line)).take(MOST_LINES_IN_A_ROW);
+    let found = Searchable::new(&text::join(from_place.map(|(_, line)| &line.text), "\n")).find(&place.quote);
+    let length = found.first().filter(|found| *found.start() == 1).map_or(1, |found| *found.end());
+    let quoted = place.line..place.line + length;
+    let marked = |line| CodeLine { is_quoted: number_of(&line).is_some_and(|own| quoted.contains(&own)), ..line.1 };
+    let mut lines = Vec::from_iter(lines.into_iter().map(marked));
     let (first, last) = (lines.iter().position(|line| line.is_quoted)?, lines.iter().rposition(|line| line.is_quoted)?);
     let Some(around) = around else { return Some(Excerpt { lines }) };
-    let is_short = lines[first..=last].iter().map(|line| line.text.len()).sum::<usize>() <= MOST_QUOTED_BYTES;
-    let shown = lines.into_iter().take(last + around + 1).skip(first.saturating_sub(around));
-    is_short.then(|| Excerpt { lines: shown.map(CodeLine::shortened).collect() })
+    lines.truncate(last + around + 1);
+    if last - first > MOST_LINES_IN_A_ROW {
+        lines.extract_if(first..last, |line| !line.is_quoted).for_each(drop);
+    }
+    let quoted_bytes: usize = lines.iter().filter(|line| line.is_quoted).map(|line| line.text.len()).sum();
+    let shown = lines.into_iter().skip(first.saturating_sub(around)).map(CodeLine::shortened);
+    (quoted_bytes <= MOST_QUOTED_BYTES).then(|| Excerpt { lines: shown.collect() })
 }
 
 /// The file of the finding comes first. A file that does not fit is only named.
@@ -177,4 +185,30 @@ async fn edits(
         EditedFile { title: patch.title.clone(), lines }
     };
     Ok(Some(patches.into_iter().map(shown).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The numbers of the lines that are marked, and how many lines are shown.
+    fn marked(hunk: &str, line: u32, quote: &str) -> (Vec<u32>, usize) {
+        let place = Place { path: "a".into(), line, quote: quote.into(), verified: true, removed: false };
+        let lines = CodeLine::of_hunks(&format!("@@ -1,1 +1,1 @@\n{hunk}")).collect();
+        let lines = excerpt(lines, &place, Some(1)).unwrap().lines;
+        (lines.iter().filter(|line| line.is_quoted).map(|line| line.number).collect(), lines.len())
+    }
+
+    #[test]
+    fn quote_marks_the_lines_that_it_covers_however_it_is_set() {
+        for quote in ["if a {\n\n  b();", "```c\nif a {\nb();\n```", "if a { b();"] {
+            assert_eq!(marked(" top\n if a {\n \n+  b();\n }\n end\n", 2, quote), (vec![2, 3, 4], 5), "{quote}");
+        }
+    }
+
+    #[test]
+    fn quote_across_a_long_rewrite_is_shown_without_the_old_lines() {
+        let hunk = format!(" fn a() {{\n{}+  new();\n }}\n", "-  a_long_line_of_the_old_body();\n".repeat(500));
+        assert_eq!(marked(&hunk, 1, "fn a() {\n  new();"), (vec![1, 2], 3));
+    }
 }

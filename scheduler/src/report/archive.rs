@@ -1,6 +1,6 @@
 //! The summaries that pages ask for again and again, in memory: those of the last 90 days, and of every stored review.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use brake1_common::ids::ReviewId;
 use jiff::{Timestamp, ToSpan as _, civil::Date};
@@ -35,14 +35,18 @@ fn belongs(summary: &Summary, since: Date) -> bool {
 impl Archive {
     /// The store has summaries only of the reviews that have come to rest. The caller adds the others.
     pub async fn load(store: &(dyn Store + 'static)) -> anyhow::Result<Self> {
-        let closings = store.select(Table::Closings, |id, closing: Closing| Some((id, closing.at))).await?;
-        let closed_at = HashMap::<_, _>::from_iter(closings);
+        let pick = |id: String, closing: Closing| Some((ReviewId::try_from(id).ok()?, closing.at));
+        let mut closings = store.select(Table::Closings, pick).await?;
+        closings.sort_unstable();
         let (summaries, positions, repos) = Default::default();
         let (mut archive, today) = (Self { summaries, positions, repos, since: first_day() }, day_of(Timestamp::now()));
-        archive.summaries.reserve(closed_at.len());
-        let take = |summary: Summary| {
-            let kept = closed_at.get(summary.id.as_str()).copied().map_or(Kept::No, Kept::ClosedAt);
-            let summary = Summary { kept, ..summary };
+        // Spare room takes no memory until it is used, while growing would leave a whole copy behind.
+        archive.summaries.reserve(2 * closings.len());
+        archive.positions.reserve(2 * closings.len());
+        let take = |mut summary: Summary| {
+            if let Ok(index) = closings.binary_search_by(|(id, _)| id.cmp(&summary.id)) {
+                (summary.id, summary.kept) = (closings[index].0.clone(), Kept::ClosedAt(closings[index].1));
+            }
             if belongs(&summary, archive.since) {
                 archive.put(summary);
             }

@@ -90,6 +90,11 @@ fn dearest_first<K>(sums: BTreeMap<K, Sum>, name: impl Fn(K) -> String) -> Vec<S
 }
 
 impl Spending {
+    /// Beside jobs of unknown usage, nothing can be said to have cost nothing.
+    pub fn is_unknown(&self, usd: f64) -> bool {
+        usd == 0.0 && self.unknown_jobs > 0
+    }
+
     pub(super) fn of(accounts: &[Account], since: Date, until: Date, with_ledger: bool) -> Self {
         let period = since.series(1.day()).take_while(|day| *day <= until);
         let mut days: BTreeMap<_, _> = period.map(|day| (day, Sum::default())).collect();

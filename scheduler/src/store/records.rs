@@ -251,7 +251,7 @@ enums! { review:
         ApplyForbidden, AlreadyPassed, NeverPassed, Unchecked(id: FindingId),
         Overturned { finding: FindingId, by: FindingId }, Joined { finding: FindingId, to: FindingId },
         PassedAsMinor(id: FindingId), NothingToStop, Overtaken { by: String, kind: MoveKind }, NewFindings,
-        NewEscalation, PauseHasChanged
+        NewEscalation, PauseHasChanged, BaseHasMoved
     }
     HumanOnly { Move(kind: MoveKind), RuleOnRepeat(id: FindingId), ChangeHumansRuling(id: FindingId), Pause, Resume }
 }

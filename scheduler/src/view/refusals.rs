@@ -48,6 +48,7 @@ pub fn refusal(refusal: &Refusal) -> String {
             format!("{by} has said `{}` since your page was read; look at that first", kind.name())
         }
         NewFindings => "new findings have come since your page was read; look at those first".into(),
+        BaseHasMoved => "the change has another base since your page was read; look at that first".into(),
         NewEscalation => {
             "the review has stopped for another reason since your page was read; look at that first".into()
         }

@@ -138,34 +138,56 @@ fn stale_ruling_replaces_no_other_and_one_on_another_finding_is_no_obstacle() {
 }
 
 #[test]
-fn override_does_not_pass_findings_that_came_after_its_page() {
+fn override_does_not_pass_findings_or_a_base_that_came_after_its_page() {
     let world = World::new(Mode::Serve);
     world.model.script(|_| Reply::Hold);
     let page = page_of(&world.run(&["review", "--no-wait"]).json(3));
     let mut lead = Visit::signed_in(&world, "human");
     world.model.script(|job| job.finds("a.txt", 3, "three", "a crowd"));
     world.review(1);
-    let (csrf, head) = (lead.csrf(), world.repo.head());
-    let fields = [
-        ("csrf", &*csrf),
-        ("shown", &format!("{head} 0 0 0")),
-        ("move", "override"),
-        ("reason", "urgent"),
-        ("at", &head),
-    ];
-    lead.post(&page, &fields).says(409, &["New findings have come"]);
+    let (csrf, head, base) = (lead.csrf(), world.repo.head(), world.repo.git(&["merge-base", "main", "HEAD"]));
+    for (shown, refusal) in [
+        (format!("{head} {} 0 0 0", base.trim()), "New findings have come"),
+        (format!("{head} {head} 0 9 0"), "has another base"),
+    ] {
+        let fields = [("csrf", &*csrf), ("shown", &shown), ("move", "override"), ("reason", "urgent"), ("at", &head)];
+        lead.post(&page, &fields).says(409, &[refusal]);
+    }
 }
 
 #[test]
-fn retry_holds_only_for_the_head_that_was_shown() {
+fn retry_holds_only_for_the_head_that_was_shown_when_it_was_begun() {
     let world = World::new(Mode::Serve);
     world.model.script(|_| Reply::stop("crash"));
     let browser = lead_on(&world, &page_of(&world.review(4)));
-    stop_refreshing(&browser);
+    browser.type_into("#retry textarea", "a flake");
     world.repo.push("a.txt", "slipped in\n");
+    world.run(&["status"]).exits(4);
+    browser.wait_for("#stale", "The head has moved");
     browser.click("#retry button");
     browser.wait_for("[role=alert]", "The head is now");
     assert_eq!(moves(&world), 0);
+}
+
+#[test]
+fn refresh_keeps_the_focus_and_typed_text() {
+    let (world, browser) = with_three_findings();
+    browser.type_into("#F2 textarea", "half");
+    world.run(&["accept", "F1"]).exits(0);
+    browser.wait_for("#moves", "Accept F1");
+    browser.press(&[" a thought"]);
+    assert_eq!(browser.value("#F2 textarea"), "half a thought");
+}
+
+#[test]
+fn refresh_does_not_slip_a_colleagues_move_under_an_override_that_was_begun() {
+    let (world, browser) = with_three_findings();
+    browser.click("#override-fold summary");
+    browser.type_into("#override textarea", "urgent");
+    world.run(&["accept", "F1"]).exits(0);
+    browser.wait_for("#stale", "since you began this move");
+    browser.click("#override button");
+    browser.wait_for("[role=alert]", "has said accept since your page was read");
 }
 
 #[test]
@@ -236,4 +258,6 @@ fn money_that_is_held_is_not_called_spent() {
     assert!(
         browser.text("#total") == "Unknown" && !(browser.text("#figures") + &browser.text("#repos")).contains("$0.00")
     );
+    let report = world.run_plain(&["report"]).stdout;
+    assert!(report.contains("an unknown amount in 3 jobs") && !report.contains("$0.00"), "{report}");
 }

@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use brake1_common::{
     ids::{FindingId, Sha},
+    instrument::Baseline,
     text::{capitalised, join},
 };
 use serde::Deserialize;
@@ -32,7 +33,7 @@ pub(super) struct Button {
 impl Form {
     /// `is_rejected` says that the moves are on a finding whose rejection keeps a pass back.
     pub fn of(kinds: &[MoveKind], findings: &[FindingId], head: &Sha, is_rejected: bool) -> Option<Self> {
-        let (at, named) = (kinds.first()?.is_on_head().then(|| head.clone()), join(findings, " "));
+        let (at, named) = (kinds.first()?.is_on_baseline().then(|| head.clone()), join(findings, " "));
         let button = |&kind: &MoveKind| {
             let (object, effect) = match kind {
                 MoveKind::Accept if is_rejected => (&*named, "Overturns the rejection. The author must fix it."),
@@ -52,7 +53,7 @@ impl Form {
         let draft = match findings {
             [] => kinds[0].name().to_owned(),
             [one] => one.to_string(),
-            _ => "all".to_owned(),
+            [.., last] => format!("all up to {last}"),
         };
         let id = [join(kinds.iter().map(|kind| kind.name()), "-"), join(findings, "")].concat();
         Some(Self { id, draft, buttons: kinds.iter().map(button).collect(), findings: named, at })
@@ -74,7 +75,7 @@ pub(super) struct Filled {
     at: String,
     pub reason: String,
     pub draft: String,
-    /// The head that the page showed, and how many moves, findings and escalations.
+    /// The head and base that the page showed, and how many moves, findings and escalations.
     shown: String,
 }
 
@@ -84,12 +85,13 @@ fn malformed() -> Failure {
 
 impl Filled {
     pub fn shown(&self) -> Result<Shown, Failure> {
-        let [head, moves, findings, escalations] = self.shown.split(' ').collect::<Vec<_>>()[..] else {
+        let [head, base, moves, findings, escalations] = self.shown.split(' ').collect::<Vec<_>>()[..] else {
             return Err(malformed());
         };
         let count = |text: &str| text.parse().map_err(|_| malformed());
+        let sha = |text: &str| text.parse().map_err(|_| malformed());
         Ok(Shown {
-            head: head.parse().map_err(|_| malformed())?,
+            baseline: Baseline { head: sha(head)?, base: sha(base)? },
             moves: count(moves)?,
             findings: count(findings)?,
             escalations: count(escalations)?,

@@ -77,9 +77,13 @@ impl Spend {
         )
     }
 
-    /// Beside jobs of unknown usage, nothing can be said to have cost nothing.
     fn cost(&self, usd: &f64) -> String {
-        if *usd == 0.0 && self.report.spending.unknown_jobs > 0 { "unknown".into() } else { usd.dollars() }
+        self.part(usd, usd)
+    }
+
+    /// A part of a cost is unknown only if the whole is.
+    fn part(&self, usd: &f64, whole: &f64) -> String {
+        if self.report.spending.is_unknown(*whole) { "unknown".into() } else { usd.dollars() }
     }
 
     /// The slices come dearest first, and those past the first few become one.

@@ -135,6 +135,7 @@ pub enum Refusal {
     Overtaken { by: String, kind: MoveKind },
     NewFindings,
     NewEscalation,
+    BaseHasMoved,
     PauseHasChanged,
     NothingToApprove,
     ApplyForbidden,
@@ -172,6 +173,11 @@ impl MoveKind {
 
     pub fn is_on_head(self) -> bool {
         matches!(self, Self::Approve | Self::Override)
+    }
+
+    /// A person who makes such a move vouches for the change as they saw it.
+    pub fn is_on_baseline(self) -> bool {
+        self.is_on_head() || self == Self::Retry
     }
 
     pub fn needs_reason(self) -> bool {

@@ -1,8 +1,8 @@
 //! Rulings and a human's moves: who may make them, when, and what they do.
 
 use brake1_common::{
-    ids::{FindingId, Sha},
-    instrument::{Decision, Ruling},
+    ids::FindingId,
+    instrument::{Baseline, Decision, Ruling},
 };
 use jiff::Timestamp;
 
@@ -25,7 +25,7 @@ fn refuse_if(is_refused: bool, refusal: Refusal) -> Result<(), Refusal> {
 /// How much of a review a page showed to whoever makes a move on it.
 #[derive(Clone, Debug)]
 pub struct Shown {
-    pub head: Sha,
+    pub baseline: Baseline,
     pub escalations: usize,
     pub moves: usize,
     pub findings: usize,
@@ -54,11 +54,13 @@ impl Review {
         }
         let has_new_findings = self.history.findings.ids(|own| own.is_shown).len() > shown.findings;
         refuse_if(made.kind() == MoveKind::Override && has_new_findings, Refusal::NewFindings)?;
-        if made.kind() == MoveKind::Retry {
-            let head = &self.position.baseline.head;
-            refuse_if(*head != shown.head, Refusal::HeadHasMoved(head.clone()))?;
-            refuse_if(self.escalations.log.len() > shown.escalations, Refusal::NewEscalation)?;
+        if made.kind().is_on_baseline() && !self.is_closed {
+            let Baseline { head, base } = &self.position.baseline;
+            refuse_if(*head != shown.baseline.head, Refusal::HeadHasMoved(head.clone()))?;
+            refuse_if(*base != shown.baseline.base, Refusal::BaseHasMoved)?;
         }
+        let has_new_escalation = self.escalations.log.len() > shown.escalations;
+        refuse_if(made.kind() == MoveKind::Retry && has_new_escalation, Refusal::NewEscalation)?;
         self.make(made, actor, now)
     }
 
