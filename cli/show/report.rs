@@ -17,7 +17,11 @@ fn usd(amount: f64) -> String {
 }
 
 fn cost(spending: &Spending, amount: f64) -> String {
-    if spending.is_unknown(amount) { "unknown".into() } else { usd(amount) }
+    part(spending, amount, amount)
+}
+
+fn part(spending: &Spending, amount: f64, whole: f64) -> String {
+    if spending.is_unknown_part(amount, whole) { "unknown".into() } else { usd(amount) }
 }
 
 fn percent(part: f64, whole: f64) -> String {
@@ -112,7 +116,8 @@ fn per_review(spending: &Spending, yields: &Yield) -> String {
         [number, rounds, accepted, deferred, rejected, in_fix, cost(spending, row.usd), bar(row.usd, most)]
     });
     let caps = yields.caps.iter().map(|cap| {
-        [cap.max_rounds.to_string(), usd(cap.saved_usd), percent(cap.saved_share, 1.0), cap.missed_accepted.to_string()]
+        let saved = part(spending, cap.saved_usd, spending.total.usd);
+        [cap.max_rounds.to_string(), saved, percent(cap.saved_share, 1.0), cap.missed_accepted.to_string()]
     });
     let (alone, accepted) = (yields.accepted_from_one_evaluator, yields.accepted);
     let alone = format!("{alone} of {accepted} ({})\n", percent(alone as f64, accepted as f64));

@@ -61,6 +61,16 @@ function head(page) {
 }
 
 /**
+ * Whether the same form on the other page stands for another state of the review.
+ * @param {Element} form
+ * @param {Document} other
+ */
+function differs(form, other) {
+  const [own, twin] = [form, other.getElementById(form.id)].map((one) => one?.querySelector("[name=shown]"));
+  return Boolean(twin && !twin.isEqualNode(own ?? null));
+}
+
+/**
  * Why `fresh` must not be shown under someone who is about to make a move, if it must not.
  * @param {Element} main
  * @param {Document} fresh
@@ -76,8 +86,7 @@ function obstacle(main, fresh) {
   if (inUse.some((form) => place(form) !== place(fresh.getElementById(form.id)))) {
     return "Things have changed, and the move that you began is no longer open.";
   }
-  const shown = (/** @type {Element | null} */ form) => form?.querySelector("[name=shown]")?.getAttribute("value");
-  const isBehind = onBaseline.some((form) => shown(form) !== shown(fresh.getElementById(form.id)));
+  const isBehind = onBaseline.some((form) => differs(form, fresh));
   return isBehind ? "Things have changed since you began this move, and this page does not show it yet." : undefined;
 }
 
@@ -96,9 +105,10 @@ async function refresh(main, address) {
   if (!freshMain) return `The scheduler answered ${response.status}, so this page is out of date.`;
   const why = obstacle(main, fresh);
   if (why) return why;
-  // Until the next refresh, a click that was meant for the old head cannot pass the new one.
-  if (head(main) !== head(fresh)) {
-    for (const button of fresh.querySelectorAll("form:has([name=at]) button")) button.toggleAttribute("disabled");
+  // Until the next refresh, a click that was meant for the old state cannot pass the new one.
+  for (const form of fresh.querySelectorAll("form:has([name=at])")) {
+    if (head(main) === head(fresh) && !differs(form, document)) continue;
+    for (const button of form.querySelectorAll("button")) button.toggleAttribute("disabled");
   }
   patch(main, freshMain);
   document.title = fresh.title;

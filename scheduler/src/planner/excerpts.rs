@@ -149,7 +149,10 @@ fn excerpt(lines: Vec<(Option<u32>, CodeLine)>, place: &Place, around: Option<us
         if place.removed { *old_number } else { (line.change != LineChange::Removed).then_some(line.number) }
     };
     // A quote may be fenced or reflowed, so only the file tells how many lines it covers.
-    let from_place = lines.iter().filter(|line| number_of(line) >= Some(place.line)).take(MOST_LINES_IN_A_ROW);
+    let from_place = lines
+        .iter()
+        .filter(|line| number_of(line) >= Some(place.line))
+        .take(MOST_LINES_IN_A_ROW + place.quote.lines().count());
     let found = Searchable::new(&text::join(from_place.map(|(_, line)| &line.text), "\n")).find(&place.quote);
     let length = found.first().filter(|found| *found.start() == 1).map_or(1, |found| *found.end());
     let quoted = place.line..place.line + length;
@@ -204,6 +207,11 @@ mod tests {
         for quote in ["if a {\n\n  b();", "```c\nif a {\nb();\n```", "if a { b();"] {
             assert_eq!(marked(" top\n if a {\n \n+  b();\n }\n end\n", 2, quote), (vec![2, 3, 4], 5), "{quote}");
         }
+    }
+
+    #[test]
+    fn long_quote_is_marked_whole() {
+        assert_eq!(marked(&"+a();\n".repeat(300), 1, &"a();\n".repeat(220)), (Vec::from_iter(1..=220), 221));
     }
 
     #[test]

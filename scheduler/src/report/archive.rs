@@ -91,7 +91,8 @@ impl Archive {
 
     /// The closed reviews that match, the latest first.
     pub fn closed(&self, search: &Search, reach: &Reach) -> Vec<ReviewId> {
-        let (mut is_covered, mut found) = (memoised(|repo| reach.covers(repo)), Vec::new());
+        let (mut is_covered, mut found) =
+            (memoised(|repo| reach.covers(repo)), Vec::with_capacity(self.summaries.len()));
         for Summary { id, repo, name, source, kept, .. } in &self.summaries {
             if let Kept::ClosedAt(at) = kept
                 && is_covered(repo)

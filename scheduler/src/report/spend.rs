@@ -95,6 +95,11 @@ impl Spending {
         usd == 0.0 && self.unknown_jobs > 0
     }
 
+    /// A part of a cost that is known may truly be nothing.
+    pub fn is_unknown_part(&self, usd: f64, whole: f64) -> bool {
+        usd == 0.0 && self.is_unknown(whole)
+    }
+
     pub(super) fn of(accounts: &[Account], since: Date, until: Date, with_ledger: bool) -> Self {
         let period = since.series(1.day()).take_while(|day| *day <= until);
         let mut days: BTreeMap<_, _> = period.map(|day| (day, Sum::default())).collect();

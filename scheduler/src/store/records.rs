@@ -96,7 +96,10 @@ macro_rules! enums {
     )*};
 }
 
-record!(Vec<R> => Vec<R::Value> where R, |all| all.iter().map(R::of).collect(), |all| all.into_iter().map(R::value).collect());
+// A list goes through a box to shed its spare room, since the writer holds every open review.
+record!(Vec<R> => Vec<R::Value> where R,
+    |all| all.iter().map(R::of).collect(),
+    |all| Box::<[_]>::from_iter(all.into_iter().map(R::value)).into());
 record!(Option<R> => Option<R::Value> where R, |one| one.as_ref().map(R::of), |one| one.map(R::value));
 
 // These are plain values, whose JSON is fixed already by the messages or by the API.

@@ -92,6 +92,7 @@ fn refresh_keeps_the_head_that_a_human_is_about_to_pass_and_a_move_that_was_begu
     browser.wait_for("#state", "1 finding needs a ruling");
     browser.tab_to("#override-fold summary");
     browser.press(&[Key::ENTER, Key::TAB, "the release is today"]);
+    browser.wait_for("#override button:enabled", "Override");
 
     let (shown, pushed) = (world.repo.head(), world.repo.push("a.txt", "slipped in\n"));
     world.run(&["status"]).exits(1);

@@ -50,11 +50,7 @@ impl Form {
             };
             Button { kind, label: format!("{} {object}", capitalised(kind.name())).trim_end().to_owned(), effect }
         };
-        let draft = match findings {
-            [] => kinds[0].name().to_owned(),
-            [one] => one.to_string(),
-            [.., last] => format!("all up to {last}"),
-        };
+        let draft = if findings.is_empty() { kinds[0].name().to_owned() } else { named.clone() };
         let id = [join(kinds.iter().map(|kind| kind.name()), "-"), join(findings, "")].concat();
         Some(Self { id, draft, buttons: kinds.iter().map(button).collect(), findings: named, at })
     }

@@ -81,7 +81,9 @@ impl<'a> ReviewPage<'a> {
     fn accept_all(&self) -> Option<Form> {
         let unruled = self.status.pending_findings().filter(|finding| finding.ruling.is_none());
         let findings = Vec::from_iter(unruled.map(|finding| finding.id).filter(|id| !self.moves_on(*id).is_empty()));
-        Form::of(&[MoveKind::Accept], &findings, &self.status.head, false).filter(|_| findings.len() > 1)
+        let form = Form::of(&[MoveKind::Accept], &findings, &self.status.head, false).filter(|_| findings.len() > 1)?;
+        // Its reason outlasts rulings on single findings, and is not carried over to new ones.
+        Some(Form { draft: format!("all up to {}", self.status.findings.last()?.id), ..form })
     }
 
     fn form(&self, kind: MoveKind) -> Option<Form> {

@@ -81,9 +81,8 @@ impl Spend {
         self.part(usd, usd)
     }
 
-    /// A part of a cost is unknown only if the whole is.
     fn part(&self, usd: &f64, whole: &f64) -> String {
-        if self.report.spending.is_unknown(*whole) { "unknown".into() } else { usd.dollars() }
+        if self.report.spending.is_unknown_part(*usd, *whole) { "unknown".into() } else { usd.dollars() }
     }
 
     /// The slices come dearest first, and those past the first few become one.
