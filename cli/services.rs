@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     num::NonZeroU16,
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context as _, anyhow};
@@ -106,12 +106,12 @@ async fn offer_to_take_over(store: &RedisStore, broker: &Broker, lease: Duration
 /// When RabbitMQ is down for all, the writer stays, so that requests are still answered. An offer from before that, or one
 /// that comes just before the writer hears again, does not last for a whole lease.
 async fn until_a_standby_would_do_better(handle: &OnceLock<Handle>, store: &RedisStore, lease: Duration) {
-    let mut since = Instant::now();
-    while since.elapsed() <= lease {
-        tokio::time::sleep(link::beat_interval(lease)).await;
-        if handle.get().is_none_or(Handle::hears_its_queue) || !store.has_standby().await {
-            since = Instant::now();
-        }
+    // Beats are added up, so that the time for which this process was frozen does not count.
+    let (beat, mut cut_off_for) = (link::beat_interval(lease), Duration::ZERO);
+    while cut_off_for <= lease {
+        tokio::time::sleep(beat).await;
+        let should_stay = handle.get().is_none_or(Handle::hears_its_queue) || !store.has_standby().await;
+        cut_off_for = if should_stay { Duration::ZERO } else { cut_off_for + beat };
     }
 }
 

@@ -46,7 +46,8 @@ fn list_is_not_calm_while_the_operator_must_act() {
     world.model.script(|_| Reply::turn_away("auth", None));
     world.start_review_of("refused");
     browser.wait_for("#pause-default", "Waiting will not mend this");
-    assert!(browser.count("#calm") == 0 && browser.text("#pause-default").contains("3 jobs"));
+    assert_eq!(browser.count("#calm"), 0);
+    browser.wait_for("#pause-default", "3 jobs");
 
     world.model.script(|job| job.clean());
     browser.click("#resume-default button");
